@@ -53,7 +53,7 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
     let stopped = || anyhow!("stopped by a signal");
     let prepared = async {
         Pause::new(job, &servers.source).sit_out(Progress::pause(&request.progress)).await?;
-        retrying(job.limits.retries, &request.into, || prepare(job, request, &servers)).await
+        retrying(job.limits.retries, &request.into, || prepare(request, &servers)).await
     };
     let (destination, creation, query) =
         stop.run_until_cancelled(prepared).await.ok_or_else(stopped)?.context("0 rows were committed")?;
@@ -74,7 +74,7 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
     progress.show(&request.progress);
     let mut pump =
         Pump { request, job, target, destination, creation, progress, committed: Counts::default(), in_doubt: None };
-    let feed = source.queries(vec![query.into()]);
+    let feed = source.queries(vec![query.with_max_dop(job.limits.max_dop).into()]);
     let ended = stop.run_until_cancelled(pump.transfer(feed, rows_before)).await.unwrap_or_else(|| Err(stopped()));
     pump.progress.clear();
     let error = match ended {
@@ -118,7 +118,7 @@ async fn count(job: &Job, target: &Reader) -> Result<u64> {
 }
 
 /// Maps the query's columns. Also returns the script that creates a missing table, and the query to run.
-async fn prepare(job: &Job, request: &CopyRequest, servers: &Servers) -> Result<(Destination, String, String)> {
+async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<(Destination, String, UserQuery)> {
     let (columns, catalog) =
         tokio::try_join!(describe(&servers.source, &request.query.text), Catalog::read(&servers.target))?;
     if !request.as_seen {
@@ -159,7 +159,7 @@ async fn prepare(job: &Job, request: &CopyRequest, servers: &Servers) -> Result<
         !request.truncate || children.is_empty(),
         "{children} references this table, so it cannot be emptied; use `stagecopy run` to keep it equal"
     );
-    Ok((destination, creation, UserQuery::new(&query).map_err(anyhow::Error::msg)?.with_max_dop(job.limits.max_dop)))
+    Ok((destination, creation, query))
 }
 
 impl Pump<'_> {

@@ -34,7 +34,7 @@ pub(super) async fn admit_all(run: &Run, lock: &mut Lock) -> Result<()> {
             Standing::Refused(why) | Standing::Gone(why) => run.tables[i].end(Status::Failed, Some(why.to_string())),
             Standing::Runnable(plan) => match admit(run, i, plan).await {
                 Ok(state) => admitted.push((i, state)),
-                Err(error) => _ = retry::fail(run, i, error)?,
+                Err(error) => retry::fail(run, i, error)?,
             },
         }
     }

@@ -63,11 +63,11 @@ where
     }
 }
 
-/// Marks a table as failed, unless only the time has run out, and returns whether that is so. Fails itself if every other table would meet the same error.
-pub(super) fn fail(run: &Run, table: usize, error: anyhow::Error) -> Result<bool> {
+/// Marks a table as failed, unless only the time has run out. Fails itself if every other table would meet the same error.
+pub(super) fn fail(run: &Run, table: usize, error: anyhow::Error) -> Result<()> {
     if error.is::<OutOfTime>() {
-        return Ok(true);
+        return Ok(());
     }
     run.tables[table].end(Status::Failed, Some(format!("{error:#}")));
-    if error.downcast_ref().is_some_and(Error::ends_run) { Err(error) } else { Ok(false) }
+    if error.downcast_ref().is_some_and(Error::ends_run) { Err(error) } else { Ok(()) }
 }

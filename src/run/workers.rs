@@ -9,7 +9,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{attempt::Fallbacks, context::Run, retry, table};
+use super::{
+    attempt::Fallbacks,
+    context::{OutOfTime, Run},
+    retry, table,
+};
 use crate::{
     report::Status,
     state::{Entry, Schedule, Task, Work},
@@ -54,11 +58,9 @@ pub(super) async fn work_through(run: &Arc<Run>) -> Result<()> {
         };
         let (task, result, used) = ended?;
         fallbacks[task.table] = used;
-        let state = match result {
-            Ok(()) => Some(run.tables[task.table].state().clone()),
-            Err(error) => retry::fail(run, task.table, error)?.then(|| run.tables[task.table].state().clone()),
-        };
-        schedule.ended(task, state);
+        let goes_on = result.as_ref().err().is_none_or(|error| error.is::<OutOfTime>());
+        result.or_else(|error| retry::fail(run, task.table, error))?;
+        schedule.ended(task, goes_on.then(|| run.tables[task.table].state().clone()));
     }
 }
 

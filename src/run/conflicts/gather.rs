@@ -149,6 +149,7 @@ impl Closure<'_> {
                 let mut keys = table.source().keys_only().rows(&window.rows(), &all);
                 keys.take(Limit::of(MAX_WIDENED, usize::MAX)).await?.iter().map(Key::whole).collect()
             }
+            // The second step is the window's, so the third is the earliest.
             _ if steps == (2 + rows / 5_000).max(3) => differing_keys(table, MAX_WIDENED).await?,
             _ => Vec::new(),
         };

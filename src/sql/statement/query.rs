@@ -36,10 +36,10 @@ impl UserQuery {
 
     /// The query with the mapping's columns as their wire types. It runs as typed if all of its
     /// `width` columns are wanted as they are.
-    pub fn carried(&self, mapping: &TableMapping, width: usize) -> Result<String, String> {
+    pub fn carried(&self, mapping: &TableMapping, width: usize) -> Result<Self, String> {
         match mapping.columns.len() == width && mapping.columns.iter().all(|c| c.reads_as_is(Side::Source)) {
-            true => Ok(self.text.clone()),
-            false => self.wrapped(&mapping.select_list(Side::Source)),
+            true => Ok(self.clone()),
+            false => Self::new(&self.wrapped(&mapping.select_list(Side::Source))?),
         }
     }
 
@@ -121,9 +121,7 @@ impl TryFrom<String> for Condition {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let bad = |why| format!("`where` {why}; give one condition, and no statement, since the source is only read");
-        stays_in_brackets(&text).map_err(bad)?;
-        Ok(Self(text))
+        harmless(text, "`where`", "condition").map(Self)
     }
 }
 
@@ -136,10 +134,7 @@ impl TryFrom<String> for PauseCondition {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let bad =
-            |why| format!("`pause_when` {why}; give one condition, and no statement, since the source is only read");
-        stays_in_brackets(&text).map_err(bad)?;
-        Ok(Self(text))
+        harmless(text, "`pause_when`", "condition").map(Self)
     }
 }
 
@@ -158,10 +153,14 @@ impl TryFrom<String> for Expression {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let bad = |why| format!("an expression {why}; give one value, and no statement, since the source is only read");
-        stays_in_brackets(&text).map_err(bad)?;
-        Ok(Self(text))
+        harmless(text, "an expression", "value").map(Self)
     }
+}
+
+/// `wanted` says what the setting should hold.
+fn harmless(text: String, setting: &str, wanted: &str) -> Result<String, String> {
+    let bad = |why| format!("{setting} {why}; give one {wanted}, and no statement, since the source is only read");
+    stays_in_brackets(&text).map_err(bad).map(|()| text)
 }
 
 fn stays_in_brackets(text: &str) -> Result<(), String> {
