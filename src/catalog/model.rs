@@ -7,7 +7,7 @@ use chrono::NaiveDateTime;
 use super::Tracking;
 use crate::{
     server::Dialect,
-    sql::{ColumnDef, ForeignKey, ObjectName, same_name},
+    sql::{ColumnDef, Compression, ForeignKey, IndexDef, ObjectName, build::Builder, same_name},
 };
 
 #[derive(Debug, Default)]
@@ -39,6 +39,7 @@ pub struct Database {
     pub shows_everything: bool,
     /// This is the current version of Change Tracking, if any table is tracked.
     pub tracking_version: Option<i64>,
+    pub builder: Builder,
     pub dialect: Dialect,
 }
 
@@ -63,7 +64,11 @@ pub struct Table {
     pub estimated_rows: u64,
     pub tracking: Option<Tracking>,
     pub is_heap: bool,
-    pub is_columnstore: bool,
+    pub compression: Compression,
+    /// These are the names of the indexes with no key columns: columnstore, XML and spatial ones.
+    pub other_indexes: Vec<String>,
+    /// These indexes have a resumable build that is paused.
+    pub paused_builds: Vec<String>,
     pub partitioned_on: Option<String>,
     /// These are the values of our own extended properties.
     pub properties: Vec<String>,
@@ -104,6 +109,10 @@ pub struct KeyConstraint {
 
 #[derive(Debug, Clone, Default)]
 pub struct Index {
+    pub name: String,
+    /// It stays as it was read, whatever a plan does to `columns`.
+    pub def: IndexDef,
+    pub compression: Compression,
     pub columns: Vec<String>,
     /// The PRIMARY KEY or UNIQUE constraint that owns the index.
     pub constraint: Option<KeyConstraint>,

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use super::{Table, views::index_kind};
 use crate::{
     server::Server,
-    sql::switch::{IndexKind, IndexLayout, Layout},
+    sql::{
+        IndexDef,
+        switch::{IndexKind, IndexLayout, Layout},
+    },
 };
 
 #[derive(Debug)]
@@ -109,12 +112,14 @@ impl Partitioning {
                 },
                 unique: row.is_unique,
                 primary: row.is_primary_key,
-                keys: parts()
-                    .filter(|part| part.key_ordinal > 0)
-                    .map(|part| (part.name.clone(), part.is_descending_key))
-                    .collect(),
-                included: parts().filter(|part| part.is_included_column).map(|part| part.name.clone()).collect(),
-                filter: row.filter_definition.clone(),
+                def: IndexDef {
+                    keys: parts()
+                        .filter(|part| part.key_ordinal > 0)
+                        .map(|part| (part.name.clone(), part.is_descending_key))
+                        .collect(),
+                    included: parts().filter(|part| part.is_included_column).map(|part| part.name.clone()).collect(),
+                    filter: row.filter_definition.clone(),
+                },
                 scheme: row.scheme_name.clone().filter(|_| aligned && !row.is_disabled)?,
                 compression: compressed.map(|p| (p.partition_number, p.data_compression_desc.clone())).collect(),
             })

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::{Catalog, Column, Database, Index, KeyConstraint, Special, Table, Tracking, views::*};
 use crate::{
     server::{Connection, Dialect, Error, ResultSet, Server},
-    sql::{Collation, ColumnDef, ForeignKey, ObjectName, Size, SqlType},
+    sql::{Collation, ColumnDef, Compression, ForeignKey, IndexDef, ObjectName, Size, SqlType, build::Builder},
 };
 
 impl Catalog {
@@ -32,6 +32,7 @@ impl Catalog {
             properties,
             filtered,
             tracked,
+            paused,
         ] = results.try_into().ok().context("the server left out a part of the catalog")?;
 
         let mut parts = Parts {
@@ -45,6 +46,7 @@ impl Catalog {
             properties: ByOwner::new(&properties, |row: &PropertyRow| row.major_id)?,
             filtered: ByOwner::new(&filtered, |row: &FilteredRow| row.target_object_id)?,
             tracked: ByOwner::new(&tracked, |row: &Tracking| row.object_id)?,
+            paused: ByOwner::new(&paused, |row: &PausedRow| row.object_id)?,
             masked: HashSet::new(),
             dialect,
         };
@@ -75,8 +77,8 @@ impl Catalog {
 async fn read_views(server: &Server) -> Result<(Connection, Vec<ResultSet>), Error> {
     let mut connection = server.connect().await?;
     let optional = match connection.dialect().has_policies_and_tracking() {
-        true => format!("{FILTERED_TABLES};{TRACKED_TABLES}"),
-        false => "SELECT 0 WHERE 1 = 0; SELECT 0 WHERE 1 = 0".to_owned(),
+        true => format!("{FILTERED_TABLES};{TRACKED_TABLES};{PAUSED_BUILDS}"),
+        false => ["SELECT 0 WHERE 1 = 0"; 3].join("; "),
     };
     let results = match connection
         .results(format!("SET LOCK_TIMEOUT 5000; {QUERIES}{optional}; SET LOCK_TIMEOUT 30000;"))
@@ -100,6 +102,7 @@ impl Database {
             created: row.create_date,
             allows_snapshot: row.snapshot_isolation_state == Some(1),
             versions_reads: row.is_read_committed_snapshot_on == Some(true) || !dialect.escalates_locks(),
+            builder: Builder::new(row.edition, row.major_version),
             tracking_version: None,
             hides_transactions: false,
             code_page: row.code_page.unwrap_or(0),
@@ -135,6 +138,7 @@ struct Parts {
     properties: ByOwner<PropertyRow>,
     filtered: ByOwner<FilteredRow>,
     tracked: ByOwner<Tracking>,
+    paused: ByOwner<PausedRow>,
     masked: HashSet<MaskedRow>,
     dialect: Dialect,
 }
@@ -170,12 +174,41 @@ impl Parts {
                 .collect(),
             triggers: self.triggers.of(id).map(|trigger| trigger.name.clone()).collect(),
             filtered: self.filtered.of(id).next().is_some(),
-            estimated_rows: self.sizes.of(id).filter_map(|size| u64::try_from(size.row_count?).ok()).sum(),
+            estimated_rows: self
+                .sizes
+                .of(id)
+                .filter(|size| size.index_id <= 1)
+                .filter_map(|size| u64::try_from(size.row_count?).ok())
+                .sum(),
             properties: self.properties.of(id).filter_map(|row| row.value.clone()).collect(),
             tracking: self.tracked.of(id).next().copied(),
             is_heap: self.indexes.of(id).all(|index| index.kind == index_kind::HEAP),
-            is_columnstore: self.indexes.of(id).any(|index| index.kind == index_kind::CLUSTERED_COLUMNSTORE),
+            compression: match self.indexes.of(id).find(|index| index.index_id <= 1) {
+                Some(base) if base.kind == index_kind::CLUSTERED_COLUMNSTORE => Compression::Columnstore,
+                base => base.map(|base| self.compression(base)).unwrap_or_default(),
+            },
+            other_indexes: self
+                .indexes
+                .of(id)
+                .filter(|row| self.index(row).is_none())
+                .filter_map(|row| row.name.clone())
+                .collect(),
+            paused_builds: self.paused.of(id).map(|row| row.name.clone()).collect(),
             partitioned_on: partitioning.and_then(|part| self.column_name(id, part.column_id)),
+        }
+    }
+
+    /// Where its partitions differ, the strongest counts.
+    fn compression(&self, index: &IndexRow) -> Compression {
+        match self
+            .sizes
+            .of(index.object_id)
+            .find(|size| size.index_id == index.index_id)
+            .and_then(|size| size.data_compression)
+        {
+            Some(1) => Compression::Row,
+            Some(2) => Compression::Page,
+            _ => Compression::None,
         }
     }
 
@@ -222,8 +255,17 @@ impl Parts {
     /// Returns `None` for an index with no key columns, such as a heap or a columnstore.
     fn index(&self, row: &IndexRow) -> Option<Index> {
         let table = row.object_id;
-        let keys = || self.index_columns.of(table).filter(|part| part.index_id == row.index_id && part.key_ordinal > 0);
-        let columns: Vec<_> = keys().map(|part| self.column_name(table, part.column_id)).collect::<Option<_>>()?;
+        let parts = || self.index_columns.of(table).filter(|part| part.index_id == row.index_id);
+        let (keys, name) = (
+            || parts().filter(|part| part.key_ordinal > 0),
+            |part: &IndexColumnRow| self.column_name(table, part.column_id),
+        );
+        let columns: Vec<_> = keys().map(name).collect::<Option<_>>()?;
+        let def = IndexDef {
+            keys: columns.iter().cloned().zip(keys().map(|part| part.is_descending_key)).collect(),
+            included: parts().filter(|part| part.is_included_column).filter_map(name).collect(),
+            filter: row.filter_definition.clone(),
+        };
         let constraint = self.constraints.of(table).find(|constraint| {
             if row.is_primary_key {
                 constraint.is_primary_key
@@ -232,6 +274,9 @@ impl Parts {
             }
         });
         (!columns.is_empty()).then(|| Index {
+            name: row.name.clone().unwrap_or_default(),
+            def,
+            compression: self.compression(row),
             columns,
             constraint: constraint
                 .map(|row| KeyConstraint { name: row.name.clone(), system_named: row.is_system_named }),
@@ -243,10 +288,7 @@ impl Parts {
             descending: keys().any(|part| part.is_descending_key),
             ordered: matches!(row.kind, index_kind::CLUSTERED | index_kind::NONCLUSTERED)
                 && keys().map(|part| part.is_descending_key).all_equal()
-                && !self
-                    .index_columns
-                    .of(table)
-                    .any(|part| part.index_id == row.index_id && part.partition_ordinal > 0 && part.key_ordinal != 1),
+                && !parts().any(|part| part.partition_ordinal > 0 && part.key_ordinal != 1),
         })
     }
 

@@ -6,7 +6,8 @@ use serde::Deserialize;
 /// One result for each struct below, in their order.
 pub(super) const QUERIES: &str = "
 SELECT CAST(@@SERVERNAME AS nvarchar(128)) AS server_name, CAST(DB_NAME() AS nvarchar(128)) AS name, create_date, snapshot_isolation_state,
-    is_read_committed_snapshot_on,
+    is_read_committed_snapshot_on, CAST(SERVERPROPERTY('EngineEdition') AS int) AS edition,
+    CAST(SERVERPROPERTY('ProductMajorVersion') AS int) AS major_version,
     CAST(COLLATIONPROPERTY(CAST(DATABASEPROPERTYEX(DB_NAME(), 'Collation') AS nvarchar(128)), 'CodePage') AS int) AS code_page,
     CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)) AS updateability,
     HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') AS may_view_definitions
@@ -24,11 +25,12 @@ SELECT object_id, column_id, CAST(name AS nvarchar(128)) AS name, TYPE_NAME(syst
     generated_always_type, default_object_id, encryption_type, is_masked, is_sparse, is_hidden, is_ansi_padded
 FROM sys.columns WHERE is_column_set = 0 ORDER BY object_id, column_id;
 
-SELECT object_id, index_id, type AS kind, is_unique, is_primary_key, has_filter, ignore_dup_key
+SELECT object_id, index_id, CAST(name AS nvarchar(128)) AS name, type AS kind, is_unique, is_primary_key, has_filter,
+    CAST(filter_definition AS nvarchar(4000)) AS filter_definition, ignore_dup_key
 FROM sys.indexes WHERE is_disabled = 0 AND is_hypothetical = 0 ORDER BY object_id, index_id;
 
-SELECT object_id, index_id, column_id, key_ordinal, is_descending_key, partition_ordinal
-FROM sys.index_columns WHERE key_ordinal > 0 OR partition_ordinal > 0 ORDER BY object_id, index_id, key_ordinal;
+SELECT object_id, index_id, column_id, key_ordinal, is_descending_key, is_included_column, partition_ordinal
+FROM sys.index_columns ORDER BY object_id, index_id, key_ordinal, column_id;
 
 SELECT parent_object_id, unique_index_id, CAST(name AS nvarchar(128)) AS name, is_system_named,
     CASE WHEN type = 'PK' THEN 1 ELSE 0 END AS is_primary_key
@@ -43,7 +45,8 @@ FROM sys.foreign_key_columns ORDER BY constraint_object_id, constraint_column_id
 
 SELECT parent_id, CAST(name AS nvarchar(128)) AS name FROM sys.triggers WHERE is_disabled = 0;
 
-SELECT object_id, CAST(SUM(rows) AS bigint) AS row_count FROM sys.partitions WHERE index_id < 2 GROUP BY object_id;
+SELECT object_id, index_id, CAST(SUM(rows) AS bigint) AS row_count, MAX(CAST(data_compression AS int)) AS data_compression
+FROM sys.partitions GROUP BY object_id, index_id;
 
 SELECT major_id, CAST(value AS nvarchar(4000)) AS value FROM sys.extended_properties WHERE class = 1 AND name LIKE N'stagecopy %';
 ";
@@ -55,6 +58,8 @@ pub(super) struct DatabaseRow {
     pub create_date: Option<NaiveDateTime>,
     pub snapshot_isolation_state: Option<u8>,
     pub is_read_committed_snapshot_on: Option<bool>,
+    pub edition: Option<u32>,
+    pub major_version: Option<u32>,
     pub code_page: Option<u32>,
     pub updateability: Option<String>,
     pub may_view_definitions: Option<bool>,
@@ -112,10 +117,12 @@ impl ColumnRow {
 pub(super) struct IndexRow {
     pub object_id: i64,
     pub index_id: i64,
+    pub name: Option<String>,
     pub kind: u8,
     pub is_unique: bool,
     pub is_primary_key: bool,
     pub has_filter: bool,
+    pub filter_definition: Option<String>,
     pub ignore_dup_key: bool,
 }
 
@@ -134,6 +141,7 @@ pub(super) struct IndexColumnRow {
     pub column_id: i64,
     pub key_ordinal: u8,
     pub is_descending_key: bool,
+    pub is_included_column: bool,
     pub partition_ordinal: u8,
 }
 
@@ -173,7 +181,9 @@ pub(super) struct TriggerRow {
 #[derive(Deserialize)]
 pub(super) struct SizeRow {
     pub object_id: i64,
+    pub index_id: i64,
     pub row_count: Option<i64>,
+    pub data_compression: Option<u8>,
 }
 
 #[derive(Deserialize)]
@@ -210,3 +220,14 @@ SELECT c.object_id, begin_version, min_valid_version,
     HAS_PERMS_BY_NAME(QUOTENAME(s.name) + '.' + QUOTENAME(o.name), 'OBJECT', 'VIEW CHANGE TRACKING') AS may_read
 FROM sys.change_tracking_tables AS c
 JOIN sys.tables AS o ON o.object_id = c.object_id JOIN sys.schemas AS s ON s.schema_id = o.schema_id";
+
+/// SQL Server 2016 lacks the view, and looks for it only if its branch is taken.
+pub(super) const PAUSED_BUILDS: &str = "
+IF OBJECT_ID('sys.index_resumable_operations') IS NULL SELECT 0 WHERE 1 = 0
+ELSE SELECT object_id, CAST(name AS nvarchar(128)) AS name FROM sys.index_resumable_operations WHERE state = 1";
+
+#[derive(Deserialize)]
+pub(super) struct PausedRow {
+    pub object_id: i64,
+    pub name: String,
+}

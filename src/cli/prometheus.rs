@@ -16,9 +16,12 @@ pub struct Metrics(pub Overview);
 /// A name, what it means, and its value for a table that has one.
 type Gauge = (&'static str, &'static str, fn(&TableStatus) -> Option<f64>);
 
-const GAUGES: [Gauge; 12] = [
+const GAUGES: [Gauge; 13] = [
     ("lag_seconds", "Age of the oldest data that the target may still hold.", |t| {
         Some(t.lag_seconds.map_or(f64::INFINITY, |s| s as f64))
+    }),
+    ("published_lag_seconds", "The same for the table's view, if it has one.", |t| {
+        Some(t.published?.lag_seconds.map_or(f64::INFINITY, |s| s as f64))
     }),
     ("current_timestamp_seconds", "The moment up to which the target is current.", |t| {
         Some(t.current_to?.timestamp() as f64)

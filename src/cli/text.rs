@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::output::Shown;
 use crate::{
-    inspect::{Checkup, Draft, Overview, Preview, Severity, Verification},
+    inspect::{Checkup, Draft, Overview, Preview, PublishedTo, Severity, Verification},
     maintain::Maintenance,
     report::{Report, RunId, Status},
 };
@@ -74,6 +74,9 @@ impl Shown for Report {
         let retired = self.tables.iter().filter(|t| t.status == Status::Skipped && t.error.is_none()).count();
         let due = self.tables.len() - retired;
         let time = format!("{:.1}s ({:.1}s on the source)", self.seconds, self.receipt.source_seconds);
+        let held_back = self.tables.iter().any(|t| t.published == Some(false));
+        let notes =
+            notes + if held_back { "note: nothing was published, so the views show an earlier load\n" } else { "" };
         let total = match retired {
             0 => format!("{ok} of {due} tables ok in {time}"),
             _ if due == 0 => "nothing was copied, since every table is retired or switched off".to_owned(),
@@ -235,6 +238,7 @@ impl Shown for Preview {
         let sql =
             self.tables.iter().filter(|t| !t.sql.is_empty()).map(|t| format!("\n-- {}\n{}", t.name, t.sql.join("")));
         table([">group", "table", "mode", "why", "key", "reads", ">rows", ">audit", ">deletes", ">quiet run"], rows)
+            + &notes(self.tables.iter().map(|t| (&t.name, &t.notes)))
             + &sql.collect::<String>()
     }
 
@@ -265,9 +269,15 @@ impl Shown for Overview {
                 Some(step) if t.status == Status::Unfinished => format!(", next: {step}"),
                 _ => String::new(),
             };
+            let unpublished = match t.published {
+                Some(PublishedTo { current_to, .. }) if current_to != t.current_to => {
+                    format!(", published to {}", time(current_to))
+                }
+                _ => String::new(),
+            };
             [
                 t.name.clone(),
-                format!("{result}{owed}"),
+                format!("{result}{owed}{unpublished}"),
                 time(t.current_to),
                 lag + if t.late { " LATE" } else { "" },
                 or_dash(t.audit_percent.map(|p| format!("{p}%"))) + if t.audit_overdue { " OVERDUE" } else { "" },

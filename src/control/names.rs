@@ -1,6 +1,9 @@
 //! The names of a job's own tables, and of one run in them.
 
-use crate::{sql::ObjectName, state::Time};
+use crate::{
+    sql::{ObjectName, Params},
+    state::Time,
+};
 
 #[derive(Debug, Clone)]
 pub struct Control {
@@ -20,6 +23,12 @@ impl Control {
 
     pub fn tables(&self) -> [ObjectName; 3] {
         [self.table.clone(), self.windows.clone(), self.log.clone()]
+    }
+
+    /// This condition holds unless a later run of the job has begun, which means that this one has lost its lock.
+    pub(super) fn is_latest(&self, load: &Load, params: &mut Params) -> String {
+        let (windows, table) = (self.windows.quoted(), params.bind(self.table.quoted()));
+        format!("NOT EXISTS (SELECT 1 FROM {windows} AS w WHERE w.LoadID > {} AND w.ControlTable = {table})", load.id)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     catalog::Catalog,
     server::Server,
     sql::{ObjectName, Params, text_literal},
-    state::{Filling, Past, State},
+    state::{Filling, State},
 };
 
 const HISTORY_FROM: &str = "HistoryFromLoadID";
@@ -82,8 +82,7 @@ impl Readiness<'_> {
         let constants = layout.shape.constants.iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
         let [control, name, constants] =
             [self.0.table.quoted(), target.to_string(), constants].map(|text| params.bind(text));
-        let history_from =
-            if let Past::Kept { from_load, .. } = layout.past { from_load.to_string() } else { "NULL".to_owned() };
+        let history_from = layout.past.first_load().map_or("NULL".to_owned(), |load| load.to_string());
         let complete = if state.fills().iter().any(|fill| fill.with == Filling::FirstLoad) { 0 } else { load - 1 };
         format!(
             "IF (SELECT MIN(CompleteThroughLoadID) FROM {progress} WHERE TargetTable = {name}) >= {load} THROW 50003, \

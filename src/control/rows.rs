@@ -115,16 +115,14 @@ impl Control {
                 "UPDATE {} SET PrevProcessingDT = {CURRENT_TO}, ProcessingDT = CAST({} AS datetime), StartedDT = NULL, FinishedDT = NULL, \
                  RunToken = {}, SourceIdentity = {}, FormatVersion = {FORMAT_VERSION}, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy', \
                  LastOutcome = CASE WHEN {was_cut_off} THEN 'interrupted' ELSE LastOutcome END, LastRunUtc = CAST({} AS datetime2(7)) \
-                 WHERE ID IN ({}) AND NOT EXISTS (SELECT 1 FROM {} WHERE LoadID > {} AND ControlTable = {})",
+                 WHERE ID IN ({}) AND {}",
                 self.table.quoted(),
                 params.bind(end),
                 params.bind(load.token.as_str()),
                 params.bind(serde_json::to_string(source)?),
                 params.bind(format!("{:.27}", load.began.format("%FT%T%.9f").to_string())),
                 ids.iter().join(", "),
-                self.windows.quoted(),
-                load.id,
-                params.bind(self.table.quoted())
+                self.is_latest(load, &mut params)
             );
             target.connect().await?.execute(params.finish(text)).await?;
         }

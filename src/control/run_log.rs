@@ -7,11 +7,11 @@ use chrono::{DateTime, FixedOffset, NaiveDateTime, Utc};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Control, Load, Readiness};
+use super::{Control, Load, Publication, Readiness};
 use crate::{
     catalog::{Catalog, Table},
-    server::{Receipt, Server},
-    sql::{Params, within_datetime},
+    server::{Receipt, Server, scalar},
+    sql::{Params, SqlType, within_datetime},
     state::ControlRow,
 };
 
@@ -30,6 +30,8 @@ pub struct Outcome<'a> {
     pub notes: &'a [String],
     /// The table's signal moves to this load.
     pub is_ready: bool,
+    /// So does its view.
+    pub is_published: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -147,6 +149,11 @@ impl RunLog<'_> {
             );
             connection.execute(params.finish(script)).await?;
         }
+        let published =
+            tables.iter().filter(|table| table.is_published).filter_map(|table| table.control_id).collect_vec();
+        for ids in published.chunks(2000) {
+            connection.execute(Publication(self.0).advance(load, ids)).await?;
+        }
         let millis = |seconds: f64| (seconds * 1000.0) as u64;
         let [time, cpu, reads] = [
             Some(millis(receipt.source_seconds)),
@@ -204,6 +211,24 @@ impl RunLog<'_> {
         let mut connection = target.connect().await?;
         while connection.value::<u64>(delete.as_str()).await? == 2000 {}
         Ok(())
+    }
+
+    /// Returns the last load that ended longer ago than `retention`, if that is above `known`.
+    pub async fn last_load_before(&self, target: &Server, retention: Duration, known: i64) -> Result<i64> {
+        // In steps, so that runs which follow closely do not each have a few versions to delete.
+        let step = (retention / 100).min(Duration::from_secs(3600)).as_millis().max(1) as i64;
+        let cutoff = (target.read_time().await? - retention).timestamp_millis() / step * step;
+        let mut params = Params::default();
+        let text = format!(
+            "SELECT TOP (1) LoadID - 1 FROM {} WHERE LoadID > {known} AND COALESCE(FinishedUtc, StartedUtc) >= {} ORDER BY LoadID",
+            self.0.windows.quoted(),
+            params.bind_moment(
+                DateTime::from_timestamp_millis(cutoff).unwrap_or_default().naive_utc(),
+                &SqlType::DateTime2(3)
+            )
+        );
+        let first = target.connect().await?.maybe_row(params.finish(text)).await?;
+        Ok(first.map(|row| scalar(&row[0])).transpose()?.unwrap_or(known))
     }
 
     /// Returns each table's newest entry. Only the end of the log is read, however long it is.

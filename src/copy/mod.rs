@@ -14,7 +14,7 @@ use crate::{
     plan::{Altering, DeleteRules, Destination, map_columns},
     report::{Progress, Report, Status, TableReport},
     server::{Error, Pause, Server, retrying},
-    sql::{ObjectName, Side, TableMapping, UserQuery, ddl, read::Selection, write},
+    sql::{Compression, ObjectName, Side, TableMapping, UserQuery, ddl, read::Selection, write},
     survey::Servers,
     transfer::{Counts, Feed, Limit, Reader, TargetTransaction},
 };
@@ -144,7 +144,10 @@ async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<(Destinatio
     })?;
     let columns = mapping.columns.iter().map(|c| c.target.clone()).collect_vec();
     let creation = match table {
-        None => ddl::ensure_schema(&mapping.target.schema) + &ddl::create_table(&mapping.target, &columns, &[]),
+        None => {
+            ddl::ensure_schema(&mapping.target.schema)
+                + &ddl::create_table(&mapping.target, &columns, &[], Compression::None)
+        }
         Some(_) => String::new(),
     };
     let destination = Destination::new(mapping, table, &catalog, request.triggers, Deletes::Mirror)

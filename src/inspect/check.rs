@@ -46,7 +46,7 @@ pub async fn check(job: &Job) -> Result<Checkup> {
         Ok(true) => findings.add(Severity::Note, Subject::Source, "pause_when holds now, so a run would wait", None),
         Err(error) => findings.add_error(Subject::Source, error),
     }
-    for permission in permissions::missing(&servers.target, &survey).await? {
+    for permission in permissions::missing(job, &servers.target, &survey).await? {
         findings.add(
             Severity::Error,
             Subject::Target,
@@ -163,6 +163,7 @@ async fn check_table(
     match admit(survey, servers, table, plan, Consent::None, 0).await {
         Ok(admission) => {
             findings.add_problems(Severity::Warning, name, &admission.notes);
+            plan.changes.remarks.iter().for_each(|remark| findings.add(Severity::Note, name, remark, None));
             match plan.target {
                 None => findings.add(
                     Severity::Note,
@@ -170,14 +171,18 @@ async fn check_table(
                     "the next run creates the target; `stagecopy plan --sql` shows how",
                     None,
                 ),
-                Some(_) => admission.ddl.iter().chain(&plan.changes.builds).for_each(|change| {
-                    findings.add(
-                        Severity::Note,
-                        name,
-                        "the next run changes the target",
-                        Some(change.trim_end().to_owned()),
+                Some(_) => {
+                    admission.ddl.iter().chain(plan.changes.builds.iter().map(|build| &build.statement)).for_each(
+                        |change| {
+                            findings.add(
+                                Severity::Note,
+                                name,
+                                "the next run changes the target",
+                                Some(change.trim_end().to_owned()),
+                            )
+                        },
                     )
-                }),
+                }
             }
         }
         Err(error) => findings.add_error(name, error),

@@ -67,6 +67,7 @@ pub async fn init(path: &Path, source: &str, target: &str) -> Result<Draft> {
         rows: &ControlRows::default(),
         identity: &SourceIdentity::default(),
         own_tables: &[],
+        published_loads: &ObjectName::default(),
         only: &[],
         without_plain_id: &[],
     })?;
@@ -136,7 +137,8 @@ async fn tables_and_settings(
             wanted.retain(|wish| (wish.1, &wish.2) != (setting, &commonest));
         }
     }
-    text += "# audit = \"24h\"        # every row is compared once in this period\n# max_delete = \"50%\"   # the most that one run may delete\n";
+    text += "# audit = \"24h\"        # every row is compared once in this period\n# max_delete = \"50%\"   # the most that one run may delete\n\
+        # indexes = \"source\"   # the target gets the source's indexes, for reports\n";
 
     let is_refused = |table: &&Planned| table.plan().is_none();
     for (schema, tables) in plan

@@ -14,5 +14,5 @@ pub use check::{Checkup, check};
 pub use findings::Severity;
 pub use init::{Draft, init};
 pub use preview::{Preview, preview};
-pub use status::{Overview, TableStatus, status};
+pub use status::{Overview, PublishedTo, TableStatus, status};
 pub use verify::{Verification, verify};

@@ -4,8 +4,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::{
-    control::Readiness,
-    job::Triggers,
+    control::{Publication, Readiness},
+    job::{Job, Triggers},
     server::{Server, scalar},
     sql::{ObjectName, Params, quote},
     survey::Survey,
@@ -35,7 +35,7 @@ impl Permission {
     }
 }
 
-fn needed(survey: &Survey) -> Vec<Permission> {
+fn needed(survey: &Survey, prunes: bool) -> Vec<Permission> {
     let mut needed = Vec::new();
     let mut need = |table: &ObjectName, names: &[&'static str]| match survey.target.table(table) {
         Some(table) => {
@@ -57,12 +57,19 @@ fn needed(survey: &Survey) -> Vec<Permission> {
     };
     survey.control.tables().iter().for_each(|table| need(table, &["SELECT", "INSERT", "UPDATE"]));
     for (table, plan) in survey.plan.runnable() {
-        let is_altered = !plan.changes.ddl.is_empty() || !plan.changes.builds.is_empty() || !plan.claims.is_empty();
+        let is_altered = plan.changes.statements().next().is_some() || !plan.claims.is_empty();
         need(&table.target, &["SELECT", "INSERT", "UPDATE"]);
         if let Some(history) = &plan.mapping().added.history {
             need(&history.table, if is_altered { &["SELECT", "INSERT", "ALTER"] } else { &["SELECT", "INSERT"] });
             let is_filled = plan.changes.fills.iter().any(|fill| fill.table == history.table.quoted());
             need(&history.table, if is_filled { &["UPDATE"] } else { &[] });
+        }
+        if let Some(history) = plan.mapping().added.history.as_ref().filter(|_| prunes) {
+            need(&history.table, &["DELETE"]);
+        }
+        if let Some(view) = &plan.reporting.view {
+            need(&Publication(&survey.control).table(), &["SELECT", "INSERT", "UPDATE", "DELETE"]);
+            need(&view.name, if plan.changes.views.is_empty() { &[] } else { &["ALTER"] });
         }
         if plan.destination.follows_deletes() && !plan.destination.marks_deletes() {
             need(&table.target, &["DELETE"]);
@@ -74,16 +81,16 @@ fn needed(survey: &Survey) -> Vec<Permission> {
     if survey.plan.runnable().any(|(_, plan)| plan.shape.load_column.is_some()) {
         let [progress, view] = Readiness(&survey.control).objects();
         need(&progress, &["SELECT", "INSERT", "UPDATE", "DELETE"]);
-        needed.extend(
-            survey.target.table(&view).is_none().then_some(Permission { name: "CREATE VIEW", on: Securable::Database }),
-        );
+        let published = survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.reporting.view.as_ref()?.name));
+        let is_missing = published.chain([&view]).any(|view| survey.target.table(view).is_none());
+        needed.extend(is_missing.then_some(Permission { name: "CREATE VIEW", on: Securable::Database }));
     }
     needed.into_iter().unique().collect()
 }
 
-pub(super) async fn missing(target: &Server, survey: &Survey) -> Result<Vec<Permission>> {
+pub(super) async fn missing(job: &Job, target: &Server, survey: &Survey) -> Result<Vec<Permission>> {
     let mut missing = Vec::new();
-    for permissions in needed(survey).chunks(500) {
+    for permissions in needed(survey, job.limits.history_retention.is_some()).chunks(500) {
         let mut params = Params::default();
         let mut tests = permissions.iter().map(|Permission { name, on }| {
             let (securable, class) = match on {

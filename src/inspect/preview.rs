@@ -48,6 +48,7 @@ pub struct TablePreview {
     pub steps: Vec<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sql: Vec<String>,
+    pub notes: Vec<String>,
     pub error: Option<String>,
 }
 
@@ -126,6 +127,7 @@ async fn details(
         quiet_rows: Some(plan.quiet_rows(if is_empty { rows } else { plan.rows(&state) })),
         sql: if with_sql { statements(&sides, &ddl, &reads) } else { Vec::new() },
         steps: steps.into_iter().map(Step::name).collect(),
+        notes: plan.changes.remarks.clone(),
         window: reads.summary,
         error: held.map(|why| format!("a run would fail: {why}")),
         ..Default::default()
@@ -195,8 +197,8 @@ fn statements(Sides { plan, source, target, .. }: &Sides, ddl: &[String], reads:
     let (rows, keys) = (WorkTable::new(&to.mapping, 0), WorkTable::new(&keys, 0));
     let shown =
         |place: &str, statement: Statement| format!("-- in the {place}\n{}\nGO\n", statement.declared().trim_end());
-    let mut statements =
-        ddl.iter().chain(&plan.changes.builds).map(|change| shown("target", change.as_str().into())).collect_vec();
+    let changes = plan.changes.aborts.iter().chain(ddl).chain(plan.changes.builds.iter().map(|build| &build.statement));
+    let mut statements = changes.map(|change| shown("target", change.as_str().into())).collect_vec();
     for (selection, range) in &reads.parts {
         let source = if selection.tracked_since.is_some() { source.keys_only() } else { source.clone() };
         let read = source.select(selection).within(range);

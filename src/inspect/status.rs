@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     catalog::Catalog,
-    control::{Control, Lock, LoggedRun, PastRun, RunLog, check_layouts},
+    control::{Control, Lock, LoggedRun, PastRun, Publication, Published, RunLog, check_layouts},
     job::{Job, Settings},
     report::Status,
     server::Server,
@@ -36,7 +36,9 @@ pub struct TableStatus {
     pub status: Status,
     pub current_to: Option<DateTime<Utc>>,
     pub lag_seconds: Option<i64>,
-    /// The table is past `--max-lag`, or was never copied.
+    /// It is `None` for a table with no view.
+    pub published: Option<PublishedTo>,
+    /// The table or its view is past `--max-lag`, or was never copied.
     pub late: bool,
     pub switched_off: bool,
     /// This counts the source's rows as of the last sweep or load.
@@ -57,6 +59,13 @@ pub struct TableStatus {
     pub notes: Vec<String>,
 }
 
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct PublishedTo {
+    pub load_id: Option<i64>,
+    pub current_to: Option<DateTime<Utc>>,
+    pub lag_seconds: Option<i64>,
+}
+
 pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overview> {
     let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::new(&job.control_table));
     let catalog = Catalog::read(&target).await?;
@@ -70,7 +79,10 @@ pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overvie
         && !Lock::is_taken(&target, &job.control_table).await?
         && RunLog(&control).recent_runs(&target, &catalog).await?.first() == runs.first();
     runs.iter_mut().take(usize::from(is_dead)).for_each(|run| run.outcome = "interrupted".to_owned());
-    let moment = Moment { catalog: &catalog, now, max_lag, is_dead };
+    let with_views =
+        in_job.clone().filter(|(_, settings)| settings.publishes()).map(|(row, _)| row.id).collect::<Vec<_>>();
+    let published = Publication(&control).read(&target, &catalog, &with_views).await?;
+    let moment = Moment { catalog: &catalog, published, now, max_lag, is_dead };
     let mut tables: Vec<_> = in_job.map(|(row, settings)| moment.table_status(row, &settings)).collect();
 
     let logged = RunLog(&control).last_logged(&target, &catalog).await?;
@@ -100,6 +112,7 @@ pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overvie
 
 struct Moment<'a> {
     catalog: &'a Catalog,
+    published: HashMap<i64, Published>,
     now: DateTime<Utc>,
     max_lag: Option<TimeDelta>,
     /// The last run ended without writing its result.
@@ -111,7 +124,17 @@ impl Moment<'_> {
         let (state, active) = (row.state.clone().unwrap_or_default(), !row.switched_off);
         let has_lost_rows = active && self.has_lost_rows(&state);
         let current_to = row.current_to.filter(|_| !has_lost_rows && (row.state.is_some() || row.damage.is_none()));
-        let lag = current_to.map(|at| (self.now - at).max(TimeDelta::zero()));
+        let age = |time: Option<DateTime<Utc>>| time.map(|at| (self.now - at).max(TimeDelta::zero()));
+        let published = settings.publishes().then(|| {
+            let row = self.published.get(&row.id);
+            let current_to = row.and_then(|row| Some(row.current_to?.and_utc())).min(current_to);
+            PublishedTo {
+                load_id: row.and_then(|row| row.load),
+                current_to,
+                lag_seconds: age(current_to).map(|lag| lag.num_seconds()),
+            }
+        });
+        let (lag, worst) = (age(current_to), age(published.map_or(current_to, |view| view.current_to)));
         let owes = row.last_run.iter().flat_map(|&then| state.steps(then)).map(Step::name).filter(|_| active).collect();
         let is_unfinished = row.last_run.is_none_or(|then| !state.is_current(then));
         let (status, error) = match (&row.damage, row.last_outcome.as_deref()) {
@@ -135,7 +158,8 @@ impl Moment<'_> {
             status,
             current_to,
             lag_seconds: lag.map(|lag| lag.num_seconds()),
-            late: active && self.max_lag.is_some_and(|max| lag.is_none_or(|lag| lag > max)),
+            published,
+            late: active && self.max_lag.is_some_and(|max| worst.is_none_or(|lag| lag > max)),
             switched_off: !active,
             rows: state.rows(),
             last_run: None,

@@ -74,6 +74,8 @@ struct RawOptions {
     #[serde(deserialize_with = "parsed")]
     log_retention: Option<TimeLimit>,
     #[serde(deserialize_with = "parsed")]
+    history_retention: Option<TimeLimit>,
+    #[serde(deserialize_with = "parsed")]
     max_busy: Option<Share>,
     #[serde(deserialize_with = "parsed")]
     max_dop: Option<Within<0, 64>>,
@@ -197,6 +199,7 @@ impl<Source> Job<Source> {
             max_busy: options.max_busy.map(|share| share.0),
             max_dop: options.max_dop.map_or(usual.max_dop, |n| n.0),
             log_retention: options.log_retention.map(|limit| limit.0),
+            history_retention: options.history_retention.map(|limit| limit.0),
         };
         if let Some(defaults) = raw.defaults {
             let at = defaults.span().start;

@@ -20,6 +20,7 @@ pub struct Limits {
     /// With 0, the source decides.
     pub max_dop: usize,
     pub log_retention: Option<Duration>,
+    pub history_retention: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -36,6 +37,7 @@ impl Default for Limits {
             max_busy: None,
             max_dop: 1,
             log_retention: None,
+            history_retention: None,
         }
     }
 }

@@ -14,7 +14,7 @@ pub use file::{Entry, Job, read_text};
 pub use limits::{Limits, TimeLimit};
 pub use pairs::hide_secrets;
 pub use pattern::{Pattern, suggest};
-pub use settings::{Clock, Deletes, MaxDelete, Mode, Period, Restored, Settings, Tail, Triggers};
+pub use settings::{Clock, Deletes, Indexes, MaxDelete, Mode, Period, Restored, Settings, Storage, Tail, Triggers};
 
 pub use shaping::Constant;
 

@@ -70,6 +70,12 @@ pub struct Settings {
     pub deleted_column: Option<ColumnName>,
     #[serde(deserialize_with = "parsed")]
     pub history: Option<OrOff<Pattern>>,
+    #[serde(deserialize_with = "parsed")]
+    pub indexes: Option<Indexes>,
+    #[serde(deserialize_with = "parsed")]
+    pub storage: Option<Storage>,
+    #[serde(deserialize_with = "parsed")]
+    pub publish: Option<OrOff<Pattern>>,
 }
 
 impl Settings {
@@ -81,7 +87,7 @@ impl Settings {
         }
         take!(target, mode, key, inserted_at, updated_at, clock, overlap, deletes, delete_check, max_delete);
         take!(audit, restored, create, filter, triggers, as_seen, tail_column, tail, group);
-        take!(columns, load_column, deleted_column, history);
+        take!(columns, load_column, deleted_column, history, indexes, storage, publish);
         self.rename.refine(&later.rename);
         self.expressions.refine(&later.expressions);
         self.constants.refine(&later.constants);
@@ -124,6 +130,14 @@ impl Settings {
         Some(self.history.as_ref()?.0.as_ref()?.applied_to(source))
     }
 
+    pub fn view_of(&self, source: &ObjectName) -> Option<ObjectName> {
+        Some(self.publish.as_ref()?.0.as_ref()?.applied_to(source))
+    }
+
+    pub fn publishes(&self) -> bool {
+        self.publish.as_ref().is_some_and(|view| view.0.is_some())
+    }
+
     pub fn creates(&self) -> bool {
         self.create.unwrap_or(true)
     }
@@ -159,6 +173,22 @@ pub enum Deletes {
 pub enum Triggers {
     Fire,
     Disable,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_word::<Self>)]
+pub enum Indexes {
+    Key,
+    Source,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_word::<Self>)]
+pub enum Storage {
+    Plain,
+    Source,
+    Page,
+    Columnstore,
 }
 
 /// What follows when the source has been restored.

@@ -23,6 +23,7 @@ pub struct Plan {
     pub retired_claims: Vec<(ObjectName, Claim)>,
     /// There are more than in `tables` if the command line names some.
     pub tables_in_job: usize,
+    pub published_in_job: usize,
 }
 
 #[derive(Debug)]
@@ -56,6 +57,10 @@ impl Planned {
         }
     }
 
+    pub fn is_published(&self) -> bool {
+        self.settings.publishes() && !self.is_switched_off()
+    }
+
     pub fn is_switched_off(&self) -> bool {
         matches!(self.standing, Standing::SwitchedOff)
     }
@@ -66,7 +71,10 @@ type Edge = (usize, usize);
 
 impl Plan {
     pub fn new(request: &Request) -> Result<Self, Invalid> {
-        let (chosen, tables_in_job) = request.choose()?;
+        let mut chosen = request.choose()?;
+        let (tables_in_job, published_in_job) =
+            (chosen.len(), chosen.iter().filter(|table| table.settings.publishes() && !table.switched_off).count());
+        chosen.retain(|table| request.only.is_empty() || request.only.iter().any(|wanted| wanted.matches(&table.name)));
         let targets: HashMap<_, _> =
             chosen.iter().filter(|table| !table.gone).map(|table| (table.name.folded(), &table.target)).collect();
         let mut claims = request.claims.clone();
@@ -131,13 +139,13 @@ impl Plan {
                 family: families.find(i),
             }
         });
-        Ok(Self { tables: tables.collect(), retired_claims, tables_in_job })
+        Ok(Self { tables: tables.collect(), retired_claims, tables_in_job, published_in_job })
     }
 
     /// Says whether a run would create, alter or claim any target.
     pub fn changes_targets(&self) -> bool {
         !self.retired_claims.is_empty()
-            || self.runnable().any(|(_, plan)| !plan.claims.is_empty() || !plan.changes.ddl.is_empty())
+            || self.runnable().any(|(_, plan)| !plan.claims.is_empty() || plan.changes.at_the_start().next().is_some())
     }
 
     /// The tables that are switched on and not refused.

@@ -23,6 +23,8 @@ pub struct Request<'a> {
     pub identity: &'a SourceIdentity,
     /// Our control and history tables.
     pub own_tables: &'a [ObjectName],
+    /// This is the name of `LoadPublished`.
+    pub published_loads: &'a ObjectName,
     /// The tables named on the command line; none means all.
     pub only: &'a [Pattern],
     /// Tables whose plain `ID` column proved not to be a key.
@@ -42,8 +44,8 @@ pub(super) struct Chosen<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// Also returns the number of tables in the whole job.
-    pub(super) fn choose(&self) -> Result<(Vec<Chosen<'a>>, usize), Invalid> {
+    /// Returns all tables of the job, whichever the command line names.
+    pub(super) fn choose(&self) -> Result<Vec<Chosen<'a>>, Invalid> {
         let mut chosen = self.gather()?;
         let gone: HashMap<_, _> = self
             .gone_rows()
@@ -73,9 +75,7 @@ impl<'a> Request<'a> {
                 suggest(&unknown.to_string(), chosen.iter().map(|table| &table.name))
             )));
         }
-        let in_job = chosen.len();
-        chosen.retain(|table| self.only.is_empty() || self.only.iter().any(|wanted| wanted.matches(&table.name)));
-        Ok((chosen, in_job))
+        Ok(chosen)
     }
 
     fn gather(&self) -> Result<Vec<Chosen<'a>>, Invalid> {
@@ -171,7 +171,11 @@ impl<'a> Request<'a> {
         let sources: HashSet<_> = active().filter(|_| one_database).map(|table| table.name.folded()).collect();
         let mut taken = HashMap::new();
         let written = active().flat_map(|Chosen { name, target, settings, .. }| {
-            [target.clone()].into_iter().chain(settings.history_of(name)).map(move |table| (name, table))
+            [target.clone()]
+                .into_iter()
+                .chain(settings.history_of(name))
+                .chain(settings.view_of(name))
+                .map(move |table| (name, table))
         });
         for (name, target) in written {
             let target = &target;
@@ -187,7 +191,7 @@ impl<'a> Request<'a> {
             }
             if let Some(other) = taken.insert(target.folded(), name) {
                 return Err(Invalid(format!(
-                    "{other} and {name} both have the target {target}; give each its own `target` and `history`"
+                    "{other} and {name} both have the target {target}; give each its own `target`, `history` and `publish`"
                 )));
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::TimeDelta;
+use chrono::{NaiveDateTime, TimeDelta};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,10 +18,12 @@ use crate::{
     job::{Period, Settings},
     server::ClockReading,
     sql::{
-        ColumnDef, ColumnMapping, Key, ObjectName, RowHash, Side, Size, SqlType, TableMapping, ddl, has_subquery,
-        quote, read::Selection, same_name,
+        ColumnDef, ColumnMapping, Compression, Key, ObjectName, RowHash, Side, Size, SqlType, TableMapping, ddl,
+        has_subquery, quote, read::Selection, same_name,
     },
-    state::{Claim, ControlRow, Filling, Layout, Past, Renames, Rules, Shape, SourceTable, State, Watermark},
+    state::{
+        Claim, ControlRow, Filling, Layout, Past, Renames, Reporting, Rules, Shape, SourceTable, State, Watermark,
+    },
 };
 
 #[derive(Debug)]
@@ -36,6 +38,7 @@ pub struct TablePlan {
     /// It reads the target before `changes`.
     pub unchanged: Arc<TableMapping>,
     pub shape: Shape,
+    pub reporting: Reporting,
     /// This is the last run's layout, under the names that its columns have after `changes`.
     pub earlier: Option<Layout>,
     /// These are all renames since the last run, another job's too.
@@ -99,6 +102,9 @@ impl TablePlan {
         let (earlier_key, try_plain_id) =
             (earlier_key.cloned().collect_vec(), !request.without_plain_id.contains(&source.name));
         let (key, key_origin) = find_key(source, &candidates, settings.key.as_deref(), &earlier_key, try_plain_id)?;
+        let has_met = earlier.is_some() || held.is_none();
+        let registered =
+            row.and_then(|row| row.registered).filter(|_| has_met).into_iter().chain(neighbours.registered()).min();
         let fitting = Fitting {
             catalog: request.target,
             source,
@@ -109,11 +115,13 @@ impl TablePlan {
             settings,
             shape: &shape,
             earlier: earlier.as_ref(),
-            registered: row.and_then(|row| row.registered),
+            registered,
             neighbours: &neighbours,
-            histories: histories.clone(),
+            histories: &histories,
         };
-        let Fit { mut mapping, target, mut changes, key_change, earlier } = fitting.fit()?;
+        let mut fit = fitting.fit()?;
+        let reporting = fitting.furnish(&mut fit, stored, request.published_loads)?;
+        let Fit { mut mapping, target, mut changes, key_change, earlier, .. } = fit;
         changes
             .hazards
             .extend(row.and_then(|row| broken_history(request, row.state.as_ref()?.layout(), name, history.as_ref())));
@@ -147,15 +155,19 @@ impl TablePlan {
         if !reads_snapshot {
             reads::refuse_locking_sort(source, &mapping, database)?;
         }
+        let mut destination = Destination::new(
+            mapping.clone(),
+            target.as_ref(),
+            request.target,
+            settings.triggers,
+            settings.deletes.unwrap_or_default(),
+        )?;
+        if target.is_none() && reporting.storage == Some(Compression::Columnstore) {
+            (destination.is_columnstore, destination.clustered_by_key) = (true, false);
+        }
         let mut plan = Self {
             unchanged: before_changes(&mapping, held, &changes, stored).into(),
-            destination: Destination::new(
-                mapping,
-                target.as_ref(),
-                request.target,
-                settings.triggers,
-                settings.deletes.unwrap_or_default(),
-            )?,
+            destination,
             waits: neighbours
                 .agree(&changes.wishes, &shape, earlier.as_ref().map_or(&Shape::default(), |layout| &layout.shape))
                 .err(),
@@ -169,6 +181,7 @@ impl TablePlan {
             reads_snapshot,
             takes_locks: !reads_snapshot && !database.versions_reads,
             shape,
+            reporting,
             earlier,
             renames,
             target,
@@ -179,12 +192,18 @@ impl TablePlan {
             changes,
             key_change,
         };
-        plan.claims = plan.claim_statements(&job.control_table, &neighbours);
+        plan.claims = plan.claim_statements(&job.control_table, &neighbours, registered);
         Ok(plan)
     }
 
-    fn claim_statements(&self, job: &ObjectName, neighbours: &Neighbours) -> Vec<String> {
-        let claim = Claim::new(job, &self.source.name, &self.layout(Past::Unknown));
+    fn claim_statements(
+        &self,
+        job: &ObjectName,
+        neighbours: &Neighbours,
+        registered: Option<NaiveDateTime>,
+    ) -> Vec<String> {
+        let registered = registered.filter(|_| !self.shape.constants.is_empty());
+        let claim = Claim { registered, ..Claim::new(job, &self.source.name, &self.layout(Past::Unknown)) };
         if self.waits.is_none() {
             let history = self.mapping().added.history.as_ref().map(|history| &history.table);
             return neighbours.statements(&claim, history, &self.changes.renames);
@@ -192,7 +211,13 @@ impl TablePlan {
         let held = match neighbours.own_claim() {
             Some(held) => held.clone(),
             None if self.changes.wishes.is_empty() => return Vec::new(),
-            None => Claim { columns: Some(Vec::new()), load_column: None, deleted_column: None, ..claim },
+            None => Claim {
+                columns: Some(Vec::new()),
+                load_column: None,
+                deleted_column: None,
+                reporting: Reporting::default(),
+                ..claim
+            },
         };
         let asking = Claim { wishes: self.changes.wishes.clone(), ..held };
         neighbours.statements(&asking, None, &Renames::default())
@@ -233,6 +258,7 @@ impl TablePlan {
             left_columns: still_left.chain(self.newly_excluded().filter(|name| self.is_idle(name))).cloned().collect(),
             shape: Shape { idle_expressions, ..self.shape.clone() },
             past,
+            reporting: self.reporting.clone(),
         }
     }
 

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     catalog::{Catalog, Column, Database, Index, Special, Table},
     job::Job,
-    sql::{ColumnDef, ForeignKey, Size, SqlType},
+    sql::{ColumnDef, Compression, ForeignKey, Size, SqlType},
     state::{ControlRows, SourceIdentity},
 };
 
@@ -66,6 +66,7 @@ fn plan_job(source: &Catalog, target: &Catalog, settings: &str) -> Plan {
         claims: &Claims::default(),
         identity,
         own_tables: &[],
+        published_loads: &Default::default(),
         only: &[],
         without_plain_id: &[],
     })
@@ -182,7 +183,7 @@ fn a_sort_that_would_keep_the_source_locked_is_refused() {
 
 #[test]
 fn a_columnstore_is_loaded_in_full_row_groups() {
-    let target = Table { is_columnstore: true, ..table("T", "A int") };
+    let target = Table { compression: Compression::Columnstore, ..table("T", "A int") };
     let plan = plan_table(table("T", "A int key"), Some(target), "").unwrap();
     assert_eq!([None, Some(5)].map(|stated| plan.load_batch_rows(stated)), [1_048_576, 5]);
 }

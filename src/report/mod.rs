@@ -72,6 +72,9 @@ pub struct TableReport {
     pub audited: u64,
     /// New rows that wait for the next run, since they are stamped after the start of this one.
     pub deferred: u64,
+    /// It says whether the run has moved the table's view, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<bool>,
     pub seconds: f64,
     pub source_seconds: f64,
     /// A table that was skipped has one too, unless it is switched off.
@@ -80,10 +83,11 @@ pub struct TableReport {
 }
 
 impl TableReport {
-    pub fn outcome(&self, control_id: Option<i64>, is_ready: bool) -> Outcome<'_> {
+    pub fn outcome(&self, control_id: Option<i64>) -> Outcome<'_> {
         Outcome {
             control_id,
-            is_ready,
+            is_ready: false,
+            is_published: false,
             name: &self.name,
             target: &self.target,
             mode: self.mode.map(|mode| mode.to_string()),

@@ -8,12 +8,12 @@ use itertools::Itertools;
 use super::{context::Run, retry};
 use crate::{
     catalog::Catalog,
-    control::{Lock, Readiness},
+    control::{Lock, Publication, Readiness, RunLog},
     plan::{Hazard, Problem, Standing, TablePlan, Unaccepted},
     report::Status,
     server::{Error, retrying},
     sql::{Params, Statement},
-    state::State,
+    state::{Past, State},
     survey::{self, Admission, Consent},
 };
 
@@ -25,14 +25,14 @@ pub(super) async fn admit_all(run: &Run, lock: &mut Lock) -> Result<()> {
         let statements = [params.finish(claim.statement(table) + &release)];
         retrying(retries, "initialize", || execute(run, &statements)).await?;
     }
-    let mut admitted = Vec::new();
+    let (mut admitted, expired) = (Vec::new(), retrying(retries, "initialize", || last_expired_load(run)).await?);
     for (i, table) in run.survey.plan.tables.iter().enumerate() {
         run.pause.ended().await;
         run.check_time()?;
         match &table.standing {
             Standing::SwitchedOff => {}
             Standing::Refused(why) | Standing::Gone(why) => run.tables[i].end(Status::Failed, Some(why.to_string())),
-            Standing::Runnable(plan) => match admit(run, i, plan).await {
+            Standing::Runnable(plan) => match admit(run, i, plan, expired).await {
                 Ok(state) => admitted.push((i, state)),
                 Err(error) => retry::fail(run, i, error)?,
             },
@@ -76,7 +76,15 @@ async fn execute(run: &Run, statements: &[Statement]) -> Result<()> {
     Ok(())
 }
 
-async fn admit(run: &Run, i: usize, plan: &TablePlan) -> Result<State> {
+/// Returns the last load whose ended versions have outlived `history_retention`.
+async fn last_expired_load(run: &Run) -> Result<Option<i64>> {
+    let pasts = run.survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.earlier.as_ref()?.past));
+    let oldest = pasts.filter_map(Past::first_load).min();
+    let Some((retention, known)) = run.limits.history_retention.zip(oldest) else { return Ok(None) };
+    RunLog(&run.survey.control).last_load_before(&run.servers.target, retention, known).await.map(Some)
+}
+
+async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> Result<State> {
     let (table, survey, retries) = (run.planned(i), &run.survey, run.limits.retries);
     let consent = match run.options.full {
         false => Consent::None,
@@ -85,7 +93,7 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan) -> Result<State> {
     };
     let admission =
         retrying(retries, &table.name, || survey::admit(survey, &run.servers, table, plan, consent, run.load.id)).await;
-    let Admission { mut state, ddl, mut notes, .. } = match admission {
+    let Admission { mut state, ddl, mut notes, keeps_the_past, .. } = match admission {
         Ok(admission) => admission,
         Err(refusal) => {
             let statements = after_refusal(run, i, &refusal);
@@ -95,17 +103,38 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan) -> Result<State> {
     state.owes_builds(plan.changes.builds.len(), run.deadline.is_some());
     if state.build_outlasted_a_run() {
         let text = "an index takes longer to build than a run has; give one run no max_time, or";
-        notes.push(Problem::with_fix(text, &plan.changes.builds.iter().map(|build| build.trim_end()).join(" ")));
+        notes.push(Problem::with_fix(
+            text,
+            &plan.changes.builds.iter().map(|build| build.statement.trim_end()).join(" "),
+        ));
     }
     notes.iter().for_each(|note| run.tables[i].note(note.to_string()));
 
     let row = survey.rows.find(&table.name);
+    let published = row.and_then(|row| survey.published.get(&row.id));
+    // A view needs every version that has ended since its load.
+    let shown = published.and_then(|published| published.load).unwrap_or(i64::MAX);
+    state.owes_pruning(expired.map(|load| load.min(shown)));
+    let earlier_view = plan.earlier.as_ref().and_then(|layout| layout.reporting.view.as_ref());
+    let is_registered = match &plan.reporting.view {
+        Some(view) => published.is_some() && earlier_view == Some(view) && keeps_the_past,
+        None => published.is_none(),
+    };
+    let publication = row
+        .filter(|_| !is_registered)
+        .map(|row| Publication(&survey.control).register(row.id, state.layout(), keeps_the_past));
+    let aborts = plan.changes.aborts.iter().map(|abort| abort.as_str().into()).collect_vec();
+    execute(run, &aborts).await.context("cannot give up a paused index build")?;
     if !ddl.is_empty()
+        || publication.is_some()
         || !plan.claims.is_empty()
         || row.is_none_or(|row| row.state.as_ref() != Some(&state) || row.reload.is_some())
     {
         let is_retry = AtomicBool::new(false);
-        retrying(retries, &table.name, || store(run, i, &state, &ddl, is_retry.swap(true, Ordering::Relaxed))).await?;
+        retrying(retries, &table.name, || {
+            store(run, i, &state, &ddl, publication.clone(), is_retry.swap(true, Ordering::Relaxed))
+        })
+        .await?;
     }
     Ok(state)
 }
@@ -124,7 +153,14 @@ fn after_refusal(run: &Run, i: usize, refusal: &anyhow::Error) -> Vec<Statement>
 }
 
 /// No crash may leave a new column without its fill, or a table without its key or its claim.
-async fn store(run: &Run, i: usize, state: &State, ddl: &[String], is_retry: bool) -> Result<()> {
+async fn store(
+    run: &Run,
+    i: usize,
+    state: &State,
+    ddl: &[String],
+    publication: Option<Statement>,
+    is_retry: bool,
+) -> Result<()> {
     let (plan, target) = (run.plan(i), &run.servers.target);
     let fence = run.tables[i].fence.as_ref().context("its control row is gone")?;
     // The commit may have landed, and only its answer been lost.
@@ -143,6 +179,9 @@ async fn store(run: &Run, i: usize, state: &State, ddl: &[String], is_retry: boo
     if !plan.claims.is_empty() {
         let refused = "cannot put the job's claim on the target; the login needs ALTER on it, and on its history";
         connection.execute(plan.claims.concat()).await.context(refused)?;
+    }
+    if let Some(publication) = publication {
+        connection.execute(publication).await?;
     }
     if run.signals_readiness {
         connection.execute(register(run, [(i, state)].into_iter())).await?;

@@ -1,11 +1,17 @@
-//! The changes to a target that take as long as it is large: setting a column, and building an index.
+//! The changes to a target that take as long as it is large: setting a column, building an index, and pruning.
 
 use anyhow::{Context, Result};
 
 use super::{attempt::Attempt, context::Effect};
 use crate::{
-    sql::{KeyRange, Literal, ObjectName, read::Setting, same_name},
-    state::{Fill, Filling, Step},
+    server::Error,
+    sql::{
+        KeyRange, Literal, ObjectName,
+        build::{Build, Manner},
+        read::Setting,
+        same_name,
+    },
+    state::{Fill, Filling, State, Step},
     transfer::{Reader, TargetTransaction},
 };
 
@@ -54,15 +60,54 @@ pub async fn fill(attempt: &Attempt) -> Result<()> {
 }
 
 pub async fn build(attempt: &Attempt) -> Result<()> {
-    let builds = &attempt.plan().changes.builds;
-    let build = &builds[builds.len() - attempt.state().builds_owed()];
-    tracing::info!("{}: {}", attempt.to.mapping.source, build.trim_end());
-    let mut transaction = TargetTransaction::begin(&attempt.run.servers.target, &[]).await?;
-    let refused = || format!("cannot run `{}`; make this change by hand", build.trim_end());
-    transaction.connection.execute(build.as_str()).await.with_context(refused)?;
-    let built = |state: &mut crate::state::State| {
+    let Build { statement, manner, has_low_priority } = attempt.next_build();
+    tracing::info!("{}: {}", attempt.to.mapping.source, statement.trim_end());
+    let (target, patience) = (&attempt.run.servers.target, if *has_low_priority { 70_000 } else { 2_000 });
+    let script = format!("SET LOCK_TIMEOUT {patience};\n{statement}\nSET LOCK_TIMEOUT 30000;");
+    // In a transaction an online build would keep its last lock, and a resumable one is refused.
+    let mut transaction =
+        if *manner == Manner::Offline { Some(TargetTransaction::begin(target, &[]).await?) } else { None };
+    let done = match &mut transaction {
+        Some(transaction) => transaction.connection.execute(script).await,
+        None => target.connect().await?.execute(script).await,
+    };
+    match done.as_ref().err().and_then(Error::code) {
+        Some(Error::LOCK_TIMEOUT) => {
+            attempt
+                .table()
+                .note(format!("readers have held the table, so the next run tries `{}` again", statement.trim_end()));
+            attempt.state().puts_off_builds();
+            return Ok(());
+        }
+        // An earlier attempt has built it, and lost only the answer.
+        Some(Error::INDEX_EXISTS) => transaction = None,
+        _ => done.with_context(|| format!("cannot run `{}`; make this change by hand", statement.trim_end()))?,
+    }
+    let transaction = match transaction {
+        Some(transaction) => transaction,
+        None => TargetTransaction::begin(target, &[]).await?,
+    };
+    let built = |state: &mut State| {
         state.built();
         Ok(())
     };
     attempt.commit_with(transaction, Effect::Change, built).await
+}
+
+/// Deletes the job's versions that have outlived `history_retention`, a batch at a time.
+pub async fn prune(attempt: &Attempt) -> Result<()> {
+    attempt.step(Step::Prune.name());
+    let (added, through) = (&attempt.to.mapping.added, attempt.state().prunes_through().expect("it is due"));
+    let rows = attempt.live_limit().rows.get() as u64;
+    loop {
+        let mut transaction = TargetTransaction::begin(&attempt.run.servers.target, &[]).await?;
+        let deleted: u64 = transaction.connection.value(added.prune(through, rows)).await?;
+        attempt.commit(transaction, Effect::Change).await?;
+        if deleted < rows {
+            attempt.state().pruned();
+            return Ok(());
+        }
+        attempt.table().tally().milestones += 1;
+        attempt.may_go_on()?;
+    }
 }

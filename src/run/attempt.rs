@@ -16,7 +16,10 @@ use super::context::{Effect, Run, TableRun};
 use crate::{
     control::Fence,
     plan::{Cut, Destination, TablePlan, with_text_as_bytes},
-    sql::{Key, Row, Side, Stuck},
+    sql::{
+        Key, Row, Side, Stuck,
+        build::{Build, Manner},
+    },
     state::{Past, State, Step, Task, Turn, Watermark, Witness, Work},
     transfer::{Feed, Limit, MAX_LIVE_ROWS, Reader, TargetTransaction},
 };
@@ -173,22 +176,22 @@ impl Attempt {
 
     pub async fn begin_turn(&self, work: Work) -> Result<()> {
         self.state().had_turn(work, self.run.start());
-        if self.turn != Turn::FirstChunk {
-            return Ok(());
+        if work != Work::Build {
+            return if self.turn == Turn::FirstChunk { self.save().await } else { Ok(()) };
         }
-        if work == Work::Build {
-            let mut tried = self.state().clone();
-            tried.tries_build();
-            return Ok(self
-                .run
-                .servers
-                .target
-                .connect()
-                .await?
-                .execute(self.fence.save(&tried, self.run.start()))
-                .await?);
+        // A build has no chunks, so its turn is stored before it begins. It then does not come first in the next run.
+        let mut tried = self.state().clone();
+        match self.next_build().manner {
+            Manner::Resumable => {}
+            _ if self.turn == Turn::FirstChunk && self.run.has_most_of_its_time() => tried.tries_build(),
+            _ => return Ok(()),
         }
-        self.save().await
+        Ok(self.run.servers.target.connect().await?.execute(self.fence.save(&tried, self.run.start())).await?)
+    }
+
+    pub fn next_build(&self) -> &Build {
+        let builds = &self.plan().changes.builds;
+        &builds[builds.len() - self.state().builds_owed().max(1)]
     }
 
     /// Returns the target's highest key, unless it is empty.

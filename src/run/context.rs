@@ -76,6 +76,12 @@ impl Run {
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) { Err(OutOfTime) } else { Ok(()) }
     }
 
+    pub fn has_most_of_its_time(&self) -> bool {
+        self.deadline
+            .zip(self.options.max_time.or(self.limits.max_time))
+            .is_none_or(|(deadline, all)| Instant::now() + all / 2 < deadline)
+    }
+
     /// Finds the table that may be written to under this name in the target.
     pub fn writable(&self, target: &ObjectName) -> Option<usize> {
         self.by_target

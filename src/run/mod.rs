@@ -72,10 +72,11 @@ pub async fn run(job: &Job, options: Options, stop: &CancellationToken) -> Resul
             }
         };
 
+    let mut schedule = None;
     let work = async {
         admit::admit_all(&run, &mut lock).await?;
         quiet::settle_equal_tables(&run).await?;
-        workers::work_through(&run).await
+        workers::work_through(&run, schedule.insert(workers::schedule(&run))).await
     };
     let work = async {
         tokio::select! {
@@ -84,7 +85,7 @@ pub async fn run(job: &Job, options: Options, stop: &CancellationToken) -> Resul
         }
     };
     let ended = unless_stopped(stop, deadline, work).await.map_err(|error| is_paused.explain(error));
-    Ok(workload::finish(&run, ended, stop.is_cancelled(), started).await)
+    Ok(workload::finish(&run, schedule.as_ref(), ended, stop.is_cancelled(), started).await)
 }
 
 /// Dropping `work` closes its connections, and the server rolls its open batches back.

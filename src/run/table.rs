@@ -48,6 +48,7 @@ pub(super) async fn work(mut attempt: Attempt, task: Task) -> Result<()> {
             Step::Sweep(kind, budget) => Box::pin(sweep::sweep(attempt, kind, budget)).await,
             Step::Deletes => Box::pin(deletes::delete(attempt)).await,
             Step::Build => alter::build(attempt).await,
+            Step::Prune => alter::prune(attempt).await,
         };
         last_key = None;
         match done {

@@ -19,7 +19,7 @@ use crate::{
     state::{Entry, Schedule, Task, Work},
 };
 
-pub(super) async fn work_through(run: &Arc<Run>) -> Result<()> {
+pub(super) fn schedule(run: &Run) -> Schedule {
     let entries = run.survey.plan.tables.iter().zip(&run.tables).map(|(planned, table)| Entry {
         relations: planned.relations.clone(),
         state: table.destination().map(|_| table.state().clone()),
@@ -27,7 +27,10 @@ pub(super) async fn work_through(run: &Arc<Run>) -> Result<()> {
         passed_over: table.passed_over.clone(),
         waiting_since: run.survey.rows.find(&planned.name).and_then(|row| row.current_to.max(row.last_turn)),
     });
-    let mut schedule = Schedule::new(entries.collect(), run.start());
+    Schedule::new(entries.collect(), run.start())
+}
+
+pub(super) async fn work_through(run: &Arc<Run>, schedule: &mut Schedule) -> Result<()> {
     let (mut fallbacks, mut workers) = (vec![Fallbacks::default(); run.tables.len()], JoinSet::new());
     loop {
         for (table, parent) in schedule.skipped.drain(..) {

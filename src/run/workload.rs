@@ -12,13 +12,13 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::context::{Options, OutOfTime, Run, TableRun};
 use crate::{
     catalog::Catalog,
-    control::{Busy, Control, Fence, Lock, Readiness, RunLog, check_layouts, create_tables},
+    control::{Busy, Control, Fence, Lock, Outcome, Readiness, RunLog, check_layouts, create_tables},
     job::{Invalid, Job},
-    plan::Hazard,
+    plan::{Hazard, Planned},
     report::{Report, RunId, Status, TableReport},
     server::{Error, Pause, Server, retrying},
     sql::Side,
-    state::ControlRow,
+    state::{ControlRow, Schedule},
     survey::{Servers, Survey},
 };
 
@@ -143,8 +143,24 @@ pub(super) async fn record_failure(job: &Job, options: &Options, error: &anyhow:
     }
 }
 
+/// All views move together, or none. Only a run that has ended well shows one moment of the source.
+fn may_publish(run: &Run, schedule: &Schedule, status: Status) -> bool {
+    let plan = &run.survey.plan;
+    let published = plan.tables.iter().positions(Planned::is_published).collect_vec();
+    let is_one_moment = plan.runnable().any(|(_, plan)| plan.is_one_moment);
+    published.len() == plan.published_in_job
+        && published.iter().all(|&i| schedule.may_publish(i))
+        && (status == Status::Ok || !is_one_moment)
+}
+
 /// Writes the log, and returns the result.
-pub(super) async fn finish(run: &Run, ended: Result<()>, interrupted: bool, started: Instant) -> Report {
+pub(super) async fn finish(
+    run: &Run,
+    schedule: Option<&Schedule>,
+    ended: Result<()>,
+    interrupted: bool,
+    started: Instant,
+) -> Report {
     let mut tables = run.tables.iter().map(TableRun::result).collect_vec();
     let out_of_time = ended.as_ref().is_err_and(|error| error.is::<OutOfTime>());
     for table in tables.iter_mut().filter(|table| table.status == Status::Unfinished) {
@@ -167,10 +183,16 @@ pub(super) async fn finish(run: &Run, ended: Result<()>, interrupted: bool, star
         Status::Ok if tables.len() < run.survey.plan.tables_in_job => "partial",
         status => status.word(),
     };
+    let is_published =
+        (ended.is_ok() || out_of_time) && schedule.is_some_and(|schedule| may_publish(run, schedule, status));
+    for (report, planned) in tables.iter_mut().zip(&run.survey.plan.tables) {
+        report.published = planned.is_published().then_some(is_published);
+    }
     let outcomes = tables.iter().zip(&run.tables).map(|(report, table)| {
         // A pass that spans runs moves the table's time, although no run makes it current.
         let has_moved = report.status == Status::Ok || report.status == Status::Unfinished && table.has_moved_on();
-        report.outcome(table.fence.as_ref().map(Fence::id), run.signals_readiness && has_moved)
+        let (is_ready, is_published) = (run.signals_readiness && has_moved, report.published == Some(true));
+        Outcome { is_ready, is_published, ..report.outcome(table.fence.as_ref().map(Fence::id)) }
     });
     let outcomes = outcomes.collect_vec();
 

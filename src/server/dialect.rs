@@ -1,6 +1,6 @@
 //! Where a server needs another spelling than SQL Server's. Only Babelfish, a test server, does.
 
-use crate::sql::{ColumnDef, ForeignKey, ObjectName, RowHash, ddl, text_literal};
+use crate::sql::{ColumnDef, ForeignKey, ObjectName, RowHash, ddl};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Dialect {
@@ -49,7 +49,7 @@ impl Dialect {
         !self.babelfish
     }
 
-    /// Says whether it has security policies and Change Tracking.
+    /// Says whether it has security policies, Change Tracking, and builds that pause.
     pub fn has_policies_and_tracking(self) -> bool {
         !self.babelfish
     }
@@ -98,8 +98,24 @@ impl Dialect {
 
     /// The statements that give a view another query. `ALTER` keeps the permissions on it.
     pub fn alter_view(self, view: &ObjectName, query: &str) -> String {
-        let run = |verb| format!("EXEC ({});\n", text_literal(&format!("{verb} VIEW {} AS {query}", view.quoted())));
-        if self.babelfish { format!("DROP VIEW {};\n{}", view.quoted(), run("CREATE")) } else { run("ALTER") }
+        self.release_view(view).map_or_else(
+            || ddl::define_view("ALTER", view, query),
+            |drop| drop + &ddl::define_view("CREATE", view, query),
+        )
+    }
+
+    /// The statement that takes a view out of the way of a change to its table, where it is in the way.
+    pub fn release_view(self, view: &ObjectName) -> Option<String> {
+        self.babelfish.then(|| ddl::drop_view(view))
+    }
+
+    /// Says whether the catalog has an index under the name that it was given, and with nothing added.
+    pub fn keeps_index_names(self) -> bool {
+        !self.babelfish
+    }
+
+    pub fn updates_statistics(self) -> bool {
+        !self.babelfish
     }
 
     pub fn alter_column(self, table: &ObjectName, column: &ColumnDef) -> String {

@@ -44,6 +44,7 @@ impl Error {
     /// Our own statements throw this number. It is far from 50,001 and the like, which users' triggers throw.
     pub const LOST_LOCK: u32 = 1_937_006_951;
     pub const LOCK_TIMEOUT: u32 = 1222;
+    pub const INDEX_EXISTS: u32 = 1913;
     pub const COLUMN_HAS_DEPENDENTS: u32 = 5074;
 
     pub fn code(&self) -> Option<u32> {

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Layout, Renames};
+use super::{Layout, Renames, Reporting};
 use crate::sql::{Literal, ObjectName, ddl, same_name};
 
 /// An extended property holds 7,500 bytes.
@@ -31,6 +32,11 @@ pub struct Claim {
     pub wishes: Vec<Wish>,
     /// Another job has renamed these columns, and this one has not run since.
     pub renamed: Renames,
+    #[serde(skip_serializing_if = "Reporting::is_empty")]
+    pub reporting: Reporting,
+    /// A shared table that is younger than this was created by one of its jobs, whose key any of them may change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registered: Option<NaiveDateTime>,
 }
 
 /// A change to a column that holds for the rows of all jobs. Names are in lower case.
@@ -65,6 +71,7 @@ impl Claim {
             idle_load_column: layout.shape.idle_load_column.clone(),
             deleted_column: layout.shape.deleted_column.clone(),
             columns: Some(layout.own_columns().map(|name| name.to_lowercase()).collect()),
+            reporting: layout.reporting.clone(),
             ..Self::default()
         }
     }
@@ -81,6 +88,12 @@ impl Claim {
 
     pub fn is_of_job(&self, control_table: &ObjectName) -> bool {
         same_name(&self.control_table, &control_table.to_string())
+    }
+
+    /// Lists the job's columns that hold none of the source's data.
+    pub fn bookkeeping(&self) -> impl Iterator<Item = &String> {
+        let names = [&self.load_column, &self.idle_load_column, &self.deleted_column].into_iter().flatten();
+        names.map(|name| self.renamed.of(name).unwrap_or(name))
     }
 
     pub fn uses(&self, column: &str) -> bool {

@@ -6,6 +6,7 @@ use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Reporting;
 use crate::{
     job::Settings,
     sql::{Key, Literal, ObjectName, same_name},
@@ -28,6 +29,8 @@ pub struct Layout {
     #[serde(skip_serializing_if = "Shape::is_plain")]
     pub shape: Shape,
     pub past: Past,
+    #[serde(skip_serializing_if = "Reporting::is_empty")]
+    pub reporting: Reporting,
 }
 
 impl Layout {
@@ -181,6 +184,13 @@ pub enum Past {
         from_load: i64,
         witness: Option<Witness>,
     },
+}
+
+impl Past {
+    /// Returns the first load as of which the table can be read.
+    pub fn first_load(&self) -> Option<i64> {
+        if let Self::Kept { from_load, .. } = self { Some(*from_load) } else { None }
+    }
 }
 
 /// A row that the target had in a load. If it is gone, and no later delete is on record, it was not we who took it.

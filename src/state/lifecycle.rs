@@ -36,6 +36,9 @@ pub struct State {
     pub(super) fills: Vec<Fill>,
     pub(super) deletes: PendingDeletes,
     pub(super) builds: Builds,
+    /// The history may still have versions that this load or an earlier one has ended, and they have to go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) prunes_through: Option<i64>,
     /// The target had rows when we first met it, and they are not yet known to be the source's.
     pub(super) inherited: bool,
     /// The number of rows at the last count.
@@ -97,6 +100,15 @@ pub(super) struct Builds {
     pub owed: usize,
     /// The next one has had a whole run to itself, and did not end in it.
     pub outlasted_a_run: bool,
+    /// Readers have kept the next one from its lock, so it waits for another run.
+    #[serde(skip)]
+    pub is_put_off: bool,
+}
+
+impl Builds {
+    pub fn is_due(&self) -> bool {
+        self.owed > 0 && !self.outlasted_a_run && !self.is_put_off
+    }
 }
 
 impl Changes {
@@ -138,6 +150,10 @@ impl State {
 
     pub fn builds_owed(&self) -> usize {
         self.builds.owed
+    }
+
+    pub fn prunes_through(&self) -> Option<i64> {
+        self.prunes_through
     }
 
     pub fn pending_deletes(&self) -> &[Found] {
@@ -337,7 +353,20 @@ impl State {
     /// A build that has outlasted a run is tried again only in one that has no time limit.
     pub fn owes_builds(&mut self, owed: usize, has_time_limit: bool) {
         let outlasted_a_run = self.builds.outlasted_a_run && has_time_limit && owed > 0;
-        self.builds = Builds { owed, outlasted_a_run };
+        self.builds = Builds { owed, outlasted_a_run, is_put_off: false };
+    }
+
+    /// The past is given up before its versions go, so that no load is ever vouched for wrongly.
+    pub fn owes_pruning(&mut self, through: Option<i64>) {
+        match (&mut self.layout.past, through) {
+            (Past::Kept { from_load, witness }, Some(through)) if through > *from_load => {
+                (*from_load, self.prunes_through) = (through, Some(through));
+                // The record of its delete may go too.
+                witness.take_if(|witness| witness.load < through);
+            }
+            (Past::Kept { .. }, Some(_)) => {}
+            _ => self.prunes_through = None,
+        }
     }
 
     pub fn build_outlasted_a_run(&self) -> bool {
@@ -536,7 +565,15 @@ impl State {
     }
 
     pub fn built(&mut self) {
-        self.builds = Builds { owed: self.builds.owed - 1, outlasted_a_run: false };
+        self.builds = Builds { owed: self.builds.owed - 1, ..Builds::default() };
+    }
+
+    pub fn puts_off_builds(&mut self) {
+        self.builds.is_put_off = true;
+    }
+
+    pub fn pruned(&mut self) {
+        self.prunes_through = None;
     }
 
     pub fn saw_row(&mut self, row: Witness) {

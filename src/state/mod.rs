@@ -13,6 +13,7 @@ mod lifecycle;
 mod model;
 mod next;
 mod pass;
+mod reporting;
 mod rules;
 mod schedule;
 mod stored;
@@ -27,6 +28,7 @@ pub use layout::{Fill, Filling, Layout, Past, Renames, Shape, SourceTable, Witne
 pub use lifecycle::{AppendMarks, State, Window};
 pub use next::Step;
 pub use pass::{Budget, Sweep};
+pub use reporting::{Reporting, View};
 pub use rules::{Rules, Time, Work};
 pub use schedule::{Entry, Relations, Schedule, Task, Turn};
 pub use stored::DAMAGED_STATE;

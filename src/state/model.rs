@@ -258,7 +258,7 @@ impl World {
                 table.target.retain(|id, _| !is_gone(id) || table.source.contains_key(id));
                 state.deleted(last, 0).unwrap();
             }
-            Step::Fill | Step::Build => unreachable!("none is owed"),
+            Step::Fill | Step::Build | Step::Prune => unreachable!("none is owed"),
         }
     }
 }

@@ -16,6 +16,7 @@ pub enum Step {
     Sweep(Sweep, Budget),
     Deletes,
     Build,
+    Prune,
 }
 
 impl Step {
@@ -30,6 +31,7 @@ impl Step {
             Self::Sweep(Sweep::Audit, _) => "audit",
             Self::Deletes => "delete",
             Self::Build => "build an index",
+            Self::Prune => "prune the history",
         }
     }
 }
@@ -61,7 +63,8 @@ impl State {
             (Work::Check, Life::Comparing { .. }) => self.sweep(Sweep::Compare, now).filter(|_| !rules.replaces_rows()),
             (Work::Check, _) => self.sweep(Sweep::Keys, now),
             (Work::Audit, _) => self.sweep(Sweep::Audit, now),
-            (Work::Build, _) => (self.builds.owed > 0 && !self.builds.outlasted_a_run).then_some(Step::Build),
+            (Work::Build, _) => self.builds.is_due().then_some(Step::Build),
+            (Work::Prune, _) => self.prunes_through.map(|_| Step::Prune),
             (Work::CatchUp, _) => None,
         }
     }
@@ -96,6 +99,13 @@ impl State {
     pub fn passed_over(&self, then: Time) -> Vec<Work> {
         let had_none = |work: &Work| self.next(*work, then).is_some() && self.turns.get(work) != Some(&then);
         Work::ALL.into_iter().filter(had_none).collect()
+    }
+
+    /// Says whether deletes are left that a run has to make before it publishes. What a pass that is still
+    /// under way has just found can wait, or a long one would hold back every run.
+    pub fn has_due_deletes(&self, children_to: Time, now: Time) -> bool {
+        let goes_on = |finder| matches!(finder, Finder::Sweep(sweep) if self.cursor(sweep).is_some());
+        self.pending_deletes().iter().any(|set| set.at <= children_to && !(set.at == now && goes_on(set.finder)))
     }
 
     /// Says whether the oldest pending deletes may go, if the table's children are current to this time.

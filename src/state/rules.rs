@@ -21,10 +21,13 @@ pub enum Work {
     Audit,
     /// This makes an index. The table is current without it, as it is without its audit.
     Build,
+    /// This deletes the versions that have outlived `history_retention`.
+    Prune,
 }
 
 impl Work {
-    pub const ALL: [Self; 6] = [Self::Changes, Self::Deletes, Self::Check, Self::CatchUp, Self::Audit, Self::Build];
+    pub const ALL: [Self; 7] =
+        [Self::Changes, Self::Deletes, Self::Check, Self::CatchUp, Self::Audit, Self::Build, Self::Prune];
 }
 
 /// They are stored with the state, so that `status` can tell what comes next without the source.

@@ -64,6 +64,7 @@ enum Rank {
     /// A pass that did not fit into one run gives way to those that may.
     Long,
     Audit,
+    Prune,
     Build,
 }
 
@@ -78,6 +79,8 @@ struct Slot {
     is_copied: bool,
     lacks_changes: bool,
     ended: BTreeSet<Work>,
+    /// Its children have brought rows since it last caught up with them.
+    catches_up_again: bool,
     /// These tables may have to wait for it.
     followers: Vec<usize>,
 }
@@ -102,6 +105,7 @@ impl Schedule {
             is_busy: false,
             is_copied: false,
             ended: BTreeSet::new(),
+            catches_up_again: false,
             followers: Vec::new(),
         };
         let mut slots: Vec<_> = entries.into_iter().map(slot).collect();
@@ -119,6 +123,15 @@ impl Schedule {
     /// Says whether no task is waiting for a worker.
     pub fn is_done(&self) -> bool {
         self.bids.is_empty()
+    }
+
+    /// Says whether the table has its changes, the parents of its new children, and no delete that is due.
+    pub fn may_publish(&self, table: usize) -> bool {
+        let Slot { entry, ended, .. } = &self.slots[table];
+        let has_caught_up = ended.contains(&Work::CatchUp) || !self.has_to_catch_up(table);
+        entry.state.as_ref().filter(|_| has_caught_up && !entry.has_failed).is_some_and(|state| {
+            self.due(table, Work::Changes).is_none() && !state.has_due_deletes(self.children_to(table), self.now)
+        })
     }
 
     /// Returns the task for a free worker, or `None` if there is none until another has ended.
@@ -143,7 +156,13 @@ impl Schedule {
             Some(state) => slot.entry.state = Some(state),
             None => (slot.entry.has_failed, slot.lacks_changes) = (true, task.work == Work::Changes),
         }
-        let affected = [task.table].into_iter().chain(slot.followers.clone()).collect();
+        slot.catches_up_again &= task.work != Work::CatchUp;
+        let followers = slot.followers.clone();
+        for &other in followers.iter().filter(|_| matches!(task.work, Work::Check | Work::CatchUp)) {
+            let Slot { entry, ended, catches_up_again, .. } = &mut self.slots[other];
+            *catches_up_again |= ended.contains(&Work::CatchUp) && entry.relations.children.contains(&task.table);
+        }
+        let affected = [task.table].into_iter().chain(followers).collect();
         self.review(affected);
     }
 
@@ -184,7 +203,11 @@ impl Schedule {
             (slot.entry.state.as_ref()?, &slot.entry.relations);
         if work == Work::CatchUp {
             let is_quiet = |&child: &usize| {
-                self.slots[child].is_copied && self.due(child, Work::Check).is_none() && !self.has_to_catch_up(child)
+                // A check that spans runs is not waited for, or the table could never be published.
+                let is_long =
+                    self.slots[child].entry.state.as_ref().is_some_and(|state| state.resumes(Sweep::Keys, now));
+                let is_checked = self.due(child, Work::Check).is_none() || is_long && !slot.catches_up_again;
+                self.slots[child].is_copied && is_checked && !self.has_to_catch_up(child)
             };
             let mut waited_for = loose_children.iter().filter(|child| children.contains(child));
             let is_ready = self.has_to_catch_up(i) && slot.is_copied && waited_for.all(is_quiet);
@@ -225,6 +248,7 @@ impl Schedule {
                 (slot.is_copied && parents.iter().all(|&parent| !self.checks_soon(parent)), rank(Rank::Check))
             }
             Work::Audit => (self.uncopied.is_empty() && self.due(i, Work::Check).is_none(), (Rank::Audit, last_turn)),
+            Work::Prune => (slot.is_copied, (Rank::Prune, last_turn)),
             _ => (slot.is_copied, (Rank::Build, last_turn)),
         };
         // The audit of a small table finds the deletes too, and costs no more than its key check would.
@@ -251,9 +275,11 @@ impl Schedule {
     }
 
     fn has_to_catch_up(&self, i: usize) -> bool {
-        let Slot { entry, ended, .. } = &self.slots[i];
+        let Slot { entry, ended, catches_up_again, .. } = &self.slots[i];
         let is_running = entry.state.is_some() && !entry.has_failed;
-        is_running && !entry.relations.loose_children.is_empty() && !ended.contains(&Work::CatchUp)
+        is_running
+            && !entry.relations.loose_children.is_empty()
+            && (*catches_up_again || !ended.contains(&Work::CatchUp))
     }
 
     fn checks_soon(&self, i: usize) -> bool {

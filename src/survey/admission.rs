@@ -31,6 +31,8 @@ pub struct Admission {
     pub ddl: Vec<String>,
     pub notes: Vec<Problem>,
     pub accepted: Vec<Hazard>,
+    /// Earlier loads can still be read, so a view may go on showing one.
+    pub keeps_the_past: bool,
 }
 
 /// `load` is the run's, or 0 outside one.
@@ -64,8 +66,13 @@ pub async fn admit(
         Some(state) => state,
         None => State::new(inspection.has_rows_from_before().await?),
     };
-    let mut admission =
-        Admission { state, ddl: plan.changes.ddl.clone(), notes: plan.notes_on_lost_columns().collect(), accepted };
+    let mut admission = Admission {
+        state,
+        ddl: plan.changes.ddl.clone(),
+        notes: plan.notes_on_lost_columns().collect(),
+        accepted,
+        keeps_the_past: true,
+    };
     let has_other_rows = admission.follow_constants(&inspection).await?;
     let past = match &admission.state.layout().past {
         _ if plan.mapping().added.history.is_none() => Past::NotKept,
@@ -80,11 +87,16 @@ pub async fn admit(
         }
         _ => Past::Kept { from_load: load, witness: None },
     };
+    admission.keeps_the_past = match &known {
+        Some(_) => past.first_load() == admission.state.layout().past.first_load(),
+        None => admission.state.is_inherited(),
+    };
     admission.owe_fills(survey, plan, empties_target);
     let is_another_source = reload.is_some_and(|names| names.contains(&Hazard::Restored.name()));
     admission.owe_compare(survey, plan, consent != Consent::None || reload.is_some(), is_another_source)?;
     let rules = plan.rules(admission.state.rows());
     admission.state.admitted(plan.layout(past), rules, survey.clock.now.to_utc());
+    admission.ddl = [&plan.changes.clearing[..], &admission.ddl, &plan.changes.views].concat();
     Ok(admission)
 }
 

@@ -164,8 +164,7 @@ impl Inspection<'_> {
         };
         // An earlier format did not record the columns that were once copied.
         let is_new = |name: &&String| {
-            let is_known = earlier.own_columns().any(|own| same_name(own, name))
-                || plan.neighbours.iter().any(|claim| claim.uses(name));
+            let is_known = earlier.own_columns().any(|own| same_name(own, name));
             !is_known && kept.column(name).is_some() && self.state.is_some_and(|state| !state.is_adopted())
         };
         let written = mapping.columns.iter().map(|c| &c.target).chain(mapping.added.columns());

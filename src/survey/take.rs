@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::Servers;
 use crate::{
     catalog::{Catalog, Tracking, indexes_of_view},
-    control::{Control, Readiness, adopt_claims, check_layouts},
-    job::{Job, Pattern},
+    control::{Control, Publication, Published, Readiness, adopt_claims, check_layouts},
+    job::{Job, Pattern, Settings},
     plan::{Claims, KeyOrigin, Plan, Planned, Request, Standing, TablePlan},
     server::{ClockReading, OpenTransactions, Remedy, Server},
     sql::{ObjectName, Side},
@@ -23,6 +23,8 @@ pub struct Survey {
     pub identity: SourceIdentity,
     pub control: Control,
     pub rows: ControlRows,
+    /// This is by the ids of the control rows.
+    pub published: HashMap<i64, Published>,
     pub plan: Plan,
 }
 
@@ -54,6 +56,12 @@ impl Survey {
         let identity = SourceIdentity::new(&job.source, &source.database);
         let mut own_tables = control.tables().to_vec();
         own_tables.extend(Readiness(&control).objects().into_iter().filter(|_| job.marks_loads()));
+        let published_loads = Publication(&control).table();
+        own_tables.extend(job.anywhere(Settings::publishes).then(|| published_loads.clone()));
+        let has_view =
+            |row: &&ControlRow| row.state.as_ref().is_some_and(|state| state.layout().reporting.view.is_some());
+        let with_views = rows.iter().filter(has_view).map(|row| row.id).collect_vec();
+        let published = Publication(&control).read(&servers.target, &target, &with_views).await?;
         let make_plan = |source: &Catalog, claims: &Claims, without_plain_id: &[ObjectName]| {
             Plan::new(&Request {
                 job,
@@ -63,6 +71,7 @@ impl Survey {
                 claims,
                 identity: &identity,
                 own_tables: &own_tables,
+                published_loads: &published_loads,
                 only,
                 without_plain_id,
             })
@@ -104,7 +113,7 @@ impl Survey {
             plan = make_plan(&source, &claims, &disproved)?;
         }
         refuse(&mut plan, &unreadable);
-        Ok(Self { clock, source, target, identity, control, rows, plan })
+        Ok(Self { clock, source, target, identity, control, rows, published, plan })
     }
 
     /// Gives the plan's tables the control rows that they lack.

@@ -25,6 +25,7 @@ mod deletes;
 mod drift;
 mod gaps;
 mod guest;
+mod indexes;
 mod interrupts;
 mod job_file;
 mod lab;
@@ -36,6 +37,7 @@ mod monitoring;
 mod neighbours;
 mod past;
 mod progress;
+mod publishing;
 mod random;
 mod scale;
 mod shaping;
@@ -68,6 +70,7 @@ fn main() {
         drift::TESTS,
         gaps::TESTS,
         guest::TESTS,
+        indexes::TESTS,
         interrupts::TESTS,
         job_file::TESTS,
         leaks::TESTS,
@@ -75,6 +78,7 @@ fn main() {
         monitoring::TESTS,
         neighbours::TESTS,
         past::TESTS,
+        publishing::TESTS,
         shaping::TESTS,
         snapshots::TESTS,
         sums::TESTS,

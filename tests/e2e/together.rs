@@ -16,7 +16,7 @@ const MODES: [&str; 7] = ["timestamp", "rowversion", "compare", "full", "append"
 /// Each is an expression for `V`: none, two of its type, and one of another.
 const MASKS: [&str; 4] = ["", "CAST(LEFT(V, 2) AS nvarchar(50))", "CAST(LEFT(V, 1) AS nvarchar(50))", "LEN(V)"];
 /// A run may refuse a table for these reasons, and no other.
-const REFUSALS: [&str; 8] = [
+const REFUSALS: [&str; 9] = [
     "stagecopy reload",
     "ask for the name",
     "empty it in the rows of",
@@ -25,6 +25,7 @@ const REFUSALS: [&str; 8] = [
     "cannot hold exactly",
     "belongs to another job",
     "lacks the constants",
+    "run that job once more",
 ];
 
 #[derive(Debug, Clone, Default)]
@@ -43,11 +44,15 @@ struct Settings {
     audits: bool,
     checks_daily: bool,
     is_a_guest: bool,
+    has_indexes: bool,
+    storage: Option<&'static str>,
+    publishes: bool,
+    prunes: bool,
 }
 
 impl Settings {
     fn change(&mut self, rng: &mut Rng, modes: &[&'static str]) {
-        match rng.u8(..17) {
+        match rng.u8(..23) {
             0..=2 => self.mode = rng.choice(modes).unwrap(),
             3..=5 => self.deletes = rng.choice(["mirror", "mark", "keep"]).unwrap(),
             6 => self.has_history ^= true,
@@ -60,8 +65,19 @@ impl Settings {
             13 => self.filters ^= true,
             14 => self.audits ^= true,
             15 => self.is_a_guest ^= true,
+            16 | 17 => self.has_indexes ^= true,
+            // Babelfish has neither Change Tracking nor compression.
+            18 if modes.len() == MODES.len() => {
+                self.storage = rng.choice([None, Some("page"), Some("columnstore"), Some("source")]).unwrap()
+            }
+            19 | 20 => self.publishes ^= true,
+            21 => self.prunes ^= true,
             _ => self.checks_daily ^= true,
         }
+    }
+
+    fn has_view(&self) -> bool {
+        self.publishes && self.has_history
     }
 
     fn text(&self, region: &str) -> String {
@@ -81,6 +97,9 @@ impl Settings {
             self.excludes.then(|| "exclude_columns = 'N'".to_owned()),
             self.filters.then(|| "where = 'ID % 3 > 0'".to_owned()),
             (!self.audits).then(|| "audit = 'off'".to_owned()),
+            self.has_indexes.then(|| "indexes = 'source'".to_owned()),
+            self.storage.map(|storage| format!("storage = '{storage}'")),
+            self.has_view().then(|| "publish = 'report.*'".to_owned()),
             self.checks_daily.then(|| "delete_check = '24h'".to_owned()),
         ];
         lines.into_iter().flatten().map(|line| line + "\n").collect()
@@ -130,6 +149,8 @@ fn history(lab: &Lab, rng: &mut Rng) {
         deletes: "mirror",
         has_history: rng.u8(..4) > 0,
         audits: true,
+        has_indexes: rng.bool(),
+        publishes: rng.bool(),
         ..Settings::default()
     };
     (0..rng.u8(..6)).for_each(|_| settings.change(rng, modes));
@@ -140,6 +161,7 @@ fn history(lab: &Lab, rng: &mut Rng) {
         if rng.bool() {
             source.exec("CREATE INDEX Stamps ON T (UpdateDT)");
         }
+        source.exec("CREATE INDEX Lookups ON T (K DESC) INCLUDE (V)");
         if modes.contains(&"change_tracking") {
             source.exec(&format!("ALTER DATABASE {} SET READ_COMMITTED_SNAPSHOT OFF", source.name));
             source.exec(&format!("ALTER DATABASE {} SET CHANGE_TRACKING = ON", source.name));
@@ -157,6 +179,7 @@ fn history(lab: &Lab, rng: &mut Rng) {
             masked: Vec::new(),
         }
     });
+    lab.target.let_readers_pass_writers();
     let mut world = World { lab, jobs, log: Vec::new() };
     for step in 0..12 {
         let j = if step == 0 { 0 } else { rng.usize(..2) };
@@ -185,13 +208,20 @@ fn history(lab: &Lab, rng: &mut Rng) {
     world.settle();
 }
 
+fn keys_and_values(rows: Vec<Row>) -> Vec<[String; 2]> {
+    let mut pairs: Vec<_> = rows.iter().map(|row| ["id", "k"].map(|name| row[name].clone())).collect();
+    pairs.sort();
+    pairs
+}
+
 impl World<'_> {
     fn command(&self, j: usize, args: &[&str]) -> Output {
         let job = &self.jobs[j];
         let servers = self.lab.servers().replace(&self.lab.source.name, &job.source.name);
         let limits = if job.settings.is_a_guest { "pause_when = '1 = 0'\nmax_busy = '80%'\nmax_dop = 0" } else { "" };
+        let retention = if job.settings.prunes { "history_retention = '1ms'" } else { "" };
         let head = format!(
-            "[job]\ncontrol_table = 'dbo.{}'\nbatch_rows = 3\nretries = 0\n{limits}\n[[table]]\nname = 'T'\n",
+            "[job]\ncontrol_table = 'dbo.{}'\nbatch_rows = 3\nretries = 0\n{limits}\n{retention}\n[[table]]\nname = 'T'\n",
             job.region
         );
         std::fs::write(self.lab.path("stagecopy.toml"), servers + &head + &job.settings.text(job.region)).unwrap();
@@ -258,6 +288,8 @@ impl World<'_> {
     fn run(&mut self, j: usize, crash: Option<(u64, u8)>) -> Option<Output> {
         let (sandbox, mut neighbour) = (self.lab.server.sandbox.as_ref(), self.rows_of(1 - j));
         let (notes, runs, claimed) = (self.notes(), self.runs(), self.claimed(j));
+        let shown = [0, 1].map(|j| self.shown(j));
+        self.jobs[j].may_lose_its_past |= self.jobs[j].settings.prunes;
         let output = match (crash, sandbox) {
             (Some((nth, how @ 0..=1)), Some(sandbox)) => {
                 sandbox.inject(nth, [Fault::CutBefore, Fault::CutAfter][usize::from(how)]);
@@ -292,6 +324,15 @@ impl World<'_> {
             "a note was emptied"
         );
         (0..2).for_each(|j| self.check_the_past(j));
+        (0..2).for_each(|i| {
+            self.check_the_view(
+                i,
+                &shown[i],
+                i == j
+                    && output.as_ref().is_some_and(|output| output.stdout.contains("\"published\":true"))
+                    && code == Some(0),
+            )
+        });
         // A run that is killed before it has named its tables says nothing of them.
         self.check_status(j, code, output.is_some() && self.runs() > runs || self.claimed(j) != claimed);
         output
@@ -412,7 +453,10 @@ impl World<'_> {
             return;
         };
         let has_both = self.columns("T").iter().filter(|name| ["v", "w"].contains(&name.as_str())).count() == 2;
+        let has_twice = self.columns("history.T").contains(&"twice".to_owned());
         let (versions, job) = (self.rows_of(j), &mut self.jobs[j]);
+        // A history that began after a column was last copied has no past for it.
+        job.masked.extend((!has_twice && versions.iter().any(|row| row.contains_key("twice"))).then_some("twice"));
         job.masked.extend(has_both.then_some("v"));
         if job.history_from.replace(from).is_some_and(|earlier| earlier != from) {
             assert!(std::mem::take(&mut job.may_lose_its_past), "the history begins anew, unasked");
@@ -436,6 +480,31 @@ impl World<'_> {
             assert_eq!(unmasked(as_of(load)), unmasked(rows.clone()), "load {load} of {} has changed", job.region);
         }
         job.past.entry(ready).or_insert_with(|| as_of(ready));
+    }
+
+    /// Returns the job's published load, if it has one, and its rows in the view by a column that no setting hides.
+    fn shown(&self, j: usize) -> Option<(String, Vec<[String; 2]>)> {
+        let load = format!(
+            "SELECT LoadID FROM LoadPublished WHERE LoadID > 0 AND ControlTable = '[dbo].[{}]'",
+            self.jobs[j].region
+        );
+        let load = self.lab.target_has("LoadPublished").then(|| self.lab.target.rows(&load).concat().pop())??;
+        Some((load, keys_and_values(self.rows("report.T", j))))
+    }
+
+    /// A view moves only with its load, and then to the rows of that load.
+    fn check_the_view(&self, j: usize, before: &Option<(String, Vec<[String; 2]>)>, is_published: bool) {
+        let shown = self.shown(j);
+        let live =
+            keys_and_values(self.rows("T", j).into_iter().filter(|row| !row.contains_key("deleteddt")).collect());
+        match (&shown, before) {
+            (Some((load, rows)), Some((earlier, were))) if load == earlier => {
+                assert_eq!(rows, were, "the view has moved")
+            }
+            (Some((_, rows)), _) => assert_eq!(*rows, live, "the view is not the table"),
+            (None, _) => {}
+        }
+        assert!(!is_published || shown.is_some_and(|(_, rows)| rows == live), "the run has not published");
     }
 
     fn check_status(&self, j: usize, code: Option<i32>, was_recorded: bool) {

@@ -3,12 +3,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use chrono::NaiveDateTime;
 use itertools::Itertools;
 
 use super::Refusal;
 use crate::{
     catalog::Catalog,
-    sql::{Literal, ObjectName, same_name},
+    sql::{Literal, ObjectName, ddl, same_name},
     state::{Claim, ControlRows, Renames, Shape, Wish},
 };
 
@@ -129,7 +130,7 @@ impl Claims {
             .into());
         }
         let apart = others(target).filter(|claim| claim.is_apart_from(constants)).collect();
-        Ok(Neighbours { claims: self, job, source, target, apart })
+        Ok(Neighbours { claims: self, job, source, target, constants: constants.clone(), apart })
     }
 }
 
@@ -139,12 +140,31 @@ pub struct Neighbours<'a> {
     job: &'a ObjectName,
     source: &'a ObjectName,
     target: &'a ObjectName,
+    constants: BTreeMap<String, Literal>,
     pub apart: Vec<&'a Claim>,
 }
 
 impl Neighbours<'_> {
     pub fn own_claim(&self) -> Option<&Claim> {
         self.claims.on(self.target).map(|held| &held.claim).find(|claim| claim.is_of(self.job, self.source))
+    }
+
+    /// Returns when the first job that has shared the target got its control row.
+    pub fn registered(&self) -> Option<NaiveDateTime> {
+        self.claims.on(self.target).filter_map(|held| held.claim.registered).min()
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Claim> {
+        self.apart.iter().copied().filter(|claim| !claim.is_retired)
+    }
+
+    /// Lists the retired jobs whose rows this one takes over.
+    pub fn superseded(&self) -> impl Iterator<Item = &Claim> {
+        self.claims.on(self.target).map(|held| &held.claim).filter(|claim| self.supersedes(claim))
+    }
+
+    fn supersedes(&self, claim: &Claim) -> bool {
+        claim.is_retired && !claim.is_of(self.job, self.source) && !claim.is_apart_from(&self.constants)
     }
 
     /// Fails until every job that a change concerns has asked for it too.
@@ -210,6 +230,10 @@ impl Neighbours<'_> {
             let is_written = self.claims.on(table).any(|held| held.is_written && held.claim.text() == own.text());
             statements.extend((!is_written).then(|| own.statement(table)));
             for held in self.claims.on(table).filter(|held| !held.claim.is_of(self.job, self.source)) {
+                if own.wishes.is_empty() && self.supersedes(&held.claim) {
+                    statements.extend(held.is_written.then(|| ddl::drop_property(table, &held.claim.property())));
+                    continue;
+                }
                 let mut claim = held.claim.clone();
                 if claim.history_of.is_none() && renames.0.iter().any(|(old, _)| claim.uses(old)) {
                     claim.renamed.then(renames);

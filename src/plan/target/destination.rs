@@ -8,7 +8,7 @@ use crate::{
     catalog::{Catalog, Index, Table},
     job::{Deletes, Triggers},
     sql::{
-        ForeignKey, ObjectName, Params, Slice, TableMapping, same_name,
+        Compression, ForeignKey, ObjectName, Params, Slice, TableMapping, same_name,
         write::{self, WorkTable},
     },
 };
@@ -112,7 +112,7 @@ impl Destination {
                 && mapping.columns.iter().all(|c| c.is_direct() && c.wire.key_bytes().is_some()),
             clustered_by_key: clustered_by_key && sorts_alike && dialect.takes_order_hint(),
             mapping: Arc::new(mapping),
-            is_columnstore: table.is_some_and(|table| table.is_columnstore),
+            is_columnstore: table.is_some_and(|table| table.compression == Compression::Columnstore),
             fires_triggers,
             may_hold_foreign_rows: false,
             deletes,

@@ -7,14 +7,14 @@ use super::{
     Altering, Changes, KeyChange, added_columns, map_columns,
     rekey::{self, OwnKey},
     reshape::Reshaping,
-    version_table,
+    storage, version_table,
     wire::fit_key,
 };
 use crate::{
     catalog::{Catalog, Column, Table},
     job::Settings,
     plan::guards::{Neighbours, Refusal},
-    sql::{AddedColumns, ObjectName, TableMapping, VersionTable, ddl, same_name},
+    sql::{AddedColumns, ObjectName, TableMapping, VersionTable, build::Build, ddl, same_name},
     state::{Layout, Shape, Wish},
 };
 
@@ -26,6 +26,10 @@ pub struct Fit {
     pub key_change: KeyChange,
     /// This is the last run's layout, under the names that its columns have after the changes.
     pub earlier: Option<Layout>,
+    /// These have their new column names, but no column that is added.
+    pub histories: Vec<Table>,
+    /// The target's key constraint is one that we created.
+    pub has_own_key: bool,
 }
 
 pub struct Fitting<'a> {
@@ -41,22 +45,21 @@ pub struct Fitting<'a> {
     pub shape: &'a Shape,
     /// It is `None` for a target that we meet for the first time.
     pub earlier: Option<&'a Layout>,
-    /// This is when the table's control row was added.
+    /// If the target was created after this moment, a job of ours created it.
     pub registered: Option<NaiveDateTime>,
     pub neighbours: &'a Neighbours<'a>,
     /// These tables hold versions of the target's rows, and follow its columns.
-    pub histories: Vec<Table>,
+    pub histories: &'a [Table],
 }
 
 impl Fitting<'_> {
-    pub fn fit(mut self) -> Result<Fit, Refusal> {
-        let Self { earlier, settings, shape, copied, .. } = self;
+    pub fn fit(&self) -> Result<Fit, Refusal> {
+        let Self { earlier, settings, shape, copied, .. } = *self;
+        let mut histories = self.histories.to_vec();
         let (mut target, mut changes) = (self.catalog.table(self.name).cloned(), Changes::default());
         let reshaping = Reshaping { earlier, now: shape, settings, copied, database: &self.catalog.database };
         let renames = reshaping.renames(target.as_ref())?;
-        for (table, is_target) in
-            target.iter_mut().map(|t| (t, true)).chain(self.histories.iter_mut().map(|t| (t, false)))
-        {
+        for (table, is_target) in target.iter_mut().map(|t| (t, true)).chain(histories.iter_mut().map(|t| (t, false))) {
             reshaping.apply(table, &renames, is_target, &mut changes)?;
         }
         let mut earlier = earlier.cloned();
@@ -69,13 +72,14 @@ impl Fitting<'_> {
         let added = added_columns::of(settings, shape, !self.key.is_empty(), target.as_ref())?;
         self.refuse_misfits(&added)?;
         let earlier_shape = earlier.as_ref().map(|layout| &layout.shape);
-        for table in target.iter().chain(&self.histories) {
+        for table in target.iter().chain(&histories) {
             added_columns::add_constants(&added, table, earlier_shape, &mut changes);
         }
         target.iter().for_each(|table| added_columns::add_load_and_mark(&added, table, earlier_shape, &mut changes));
 
         let mapping = self.map(target.as_ref(), &added, earlier.as_ref())?.0;
-        let mut fit = Fit { mapping, target, changes, key_change: KeyChange::None, earlier };
+        let mut fit =
+            Fit { mapping, target, changes, key_change: KeyChange::None, earlier, histories, has_own_key: false };
         self.fit_columns_and_key(&mut fit)?;
         self.fit_history(&mut fit)?;
         match fit.changes.ddl.first().filter(|_| !settings.creates()) {
@@ -87,8 +91,8 @@ impl Fitting<'_> {
     }
 
     fn refuse_misfits(&self, added: &AddedColumns) -> Result<(), Refusal> {
-        if self.key.is_empty() && (added.load_column.is_some() || added.marks) {
-            return Err("without a key no row can be followed, so `load_column`, `history` and deletes = \"mark\" cannot hold; \
+        if self.key.is_empty() && (added.load_column.is_some() || added.marks || self.settings.publishes()) {
+            return Err("without a key no row can be followed, so `load_column`, `history`, `publish` and deletes = \"mark\" cannot hold; \
                 set a `key`, or set them to \"off\" and \"mirror\" for this table"
                 .into());
         }
@@ -104,13 +108,14 @@ impl Fitting<'_> {
     }
 
     fn fit_columns_and_key(&self, fit: &mut Fit) -> Result<(), Refusal> {
-        let Fit { mapping, target, changes, key_change, earlier } = fit;
+        let Fit { mapping, target, changes, key_change, earlier, has_own_key, .. } = fit;
         let (added, database) = (mapping.added.clone(), &self.catalog.database);
         let load_index = added.load_column.iter().map(|column| (column, ddl::create_index(self.name, &[&column.name])));
         let Some(target) = target else {
             let columns = mapping.columns.iter().map(|c| &c.target).chain(added.columns()).cloned().collect_vec();
             changes.ddl.extend(self.ensure_schema(self.name));
-            changes.ddl.push(ddl::create_table(self.name, &columns, &mapping.target_key()));
+            let storage = storage::wanted(self.settings, self.source).unwrap_or_default();
+            changes.ddl.push(ddl::create_table(self.name, &columns, &mapping.target_key(), storage));
             changes.ddl.extend(load_index.map(|(_, index)| index));
             return Ok(());
         };
@@ -126,8 +131,11 @@ impl Fitting<'_> {
             added.is_constant(name)
                 || self.neighbours.apart.iter().any(|claim| claim.constants.contains_key(&name.to_lowercase()))
         };
-        let registered = self.registered.filter(|_| earlier.is_some() && self.settings.creates());
-        let own_key = OwnKey::find(target, registered, earlier_key.as_deref(), was_constant, is_constant);
+        // A job that joins a table must not move the key of the rows that are there.
+        let held_key = if earlier.is_some() { earlier_key.clone() } else { Some(in_target(self.key, self.shape)) };
+        let registered = self.registered.filter(|_| self.settings.creates());
+        let own_key = OwnKey::find(target, registered, held_key.as_deref(), was_constant, is_constant);
+        *has_own_key = own_key.is_some();
         let is_new =
             earlier_key.as_ref().is_some_and(|key| !rekey::same_columns(key, &in_target(self.key, self.shape)));
         if is_new && !self.neighbours.apart.is_empty() {
@@ -151,7 +159,9 @@ impl Fitting<'_> {
         changes.ddl.extend(alterations);
         match (&own_key, replaced) {
             (_, Some(key)) => changes.ddl.extend(key.add(mapping, target, database)),
-            (Some(key), None) => changes.builds.extend(key.take_in_constants(mapping, target, database)),
+            (Some(key), None) => {
+                changes.builds.extend(key.take_in_constants(mapping, target, database).map(Build::from))
+            }
             (None, None) => {
                 if let Some(earlier_key) = earlier_key.filter(|_| self.key_has_moved) {
                     rekey::refuse_outdated_key(mapping, target, &earlier_key)?;
@@ -161,7 +171,7 @@ impl Fitting<'_> {
         }
         let lacking =
             load_index.filter(|(column, _)| self.settings.creates() && !target.has_index_led_by(&column.name));
-        changes.builds.extend(lacking.map(|(_, index)| index));
+        changes.builds.extend(lacking.map(|(_, index)| index.into()));
 
         // Among one job's rows, an index on the constants and the key is an index on the key.
         target.indexes.iter_mut().for_each(|index| index.columns.retain(|name| !added.is_constant(name)));
@@ -218,7 +228,7 @@ impl Fitting<'_> {
 
     fn fit_history(&self, fit: &mut Fit) -> Result<(), Refusal> {
         let Some(name) = self.settings.history_of(&self.source.name) else { return Ok(()) };
-        let followed = self.histories.iter().find(|table| table.name.same_as(&name)).cloned().map(|mut table| {
+        let followed = fit.histories.iter().find(|table| table.name.same_as(&name)).cloned().map(|mut table| {
             let constants = fit.mapping.added.constants.iter().map(|(column, _)| Column::from(column.clone()));
             table.columns.extend(constants);
             table

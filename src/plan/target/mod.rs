@@ -5,9 +5,13 @@ mod changes;
 mod columns;
 mod destination;
 mod fit;
+mod furnish;
+mod indexes;
 mod rekey;
 mod reshape;
+mod storage;
 mod version_table;
+mod views;
 mod wire;
 
 pub use changes::Changes;

@@ -88,7 +88,7 @@ impl OwnKey {
             }
         }
         let key = self.wanted(mapping, target);
-        if let Some(add) = ddl::add_key(&mapping.target, &key.iter().collect_vec()) {
+        if let Some(add) = ddl::add_key(&mapping.target, &key.iter().collect_vec(), target.compression) {
             statements.push(add);
             let columns = key.into_iter().map(|column| column.name).collect();
             target.indexes.insert(0, Index { columns, unique: true, ordered: true, ..Index::default() });
@@ -104,7 +104,11 @@ impl OwnKey {
         let new = mapping.added.constants.iter().filter(is_new);
         let new = new.map(|(column, _)| ColumnDef { nullable: !is_filled, ..column.clone() }).collect_vec();
         let tighten = new.iter().filter(|_| is_filled).map(|column| ddl::alter_column(&target.name, column)).join("");
-        let add = ddl::add_key(&target.name, &new.iter().chain(&self.wanted(mapping, target)).collect_vec())?;
+        let add = ddl::add_key(
+            &target.name,
+            &new.iter().chain(&self.wanted(mapping, target)).collect_vec(),
+            target.compression,
+        )?;
         // A key may name a column only in a later batch than the one that made it NOT NULL.
         let add = format!("EXEC ({});\n", text_literal(add.trim_end()));
         (!new.is_empty() && !mapping.key.is_empty())
@@ -155,7 +159,7 @@ pub fn by_hand(mapping: &TableMapping, target: &Table, index: &Index, changes: &
     let held: Option<Vec<_>> = key.iter().map(|column| Some((column, target.column(&column.name)?))).collect();
     let tighten =
         held.iter().flatten().filter(|(_, held)| held.def.nullable).map(|(column, _)| ddl::alter_column(table, column));
-    let add = ddl::add_key(table, &key.iter().collect_vec()).filter(|_| held.is_some());
+    let add = ddl::add_key(table, &key.iter().collect_vec(), target.compression).filter(|_| held.is_some());
     let drop = index.constraint.iter().map(|constraint| ddl::drop_constraint(table, &constraint.name));
     drop.chain(changes.iter().cloned())
         .chain(tighten)

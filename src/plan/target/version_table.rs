@@ -6,7 +6,7 @@ use super::{Altering, map_columns};
 use crate::{
     catalog::{Column, Database, Table},
     plan::guards::Refusal,
-    sql::{ColumnDef, END_LOAD, ENDED_BY, ObjectName, Size, SqlType, TableMapping, ddl, same_name},
+    sql::{ColumnDef, Compression, END_LOAD, ENDED_BY, ObjectName, Size, SqlType, TableMapping, ddl, same_name},
 };
 
 /// Returns the target's columns that the history receives, and the statements that create or alter it.
@@ -34,7 +34,7 @@ pub fn follow(
         return Err(format!("a history has its own column {}; `rename` the source's", taken.name).into());
     }
     let Some(table) = existing else {
-        let create = ddl::create_table(name, &[kept, ending.to_vec()].concat(), &[]);
+        let create = ddl::create_table(name, &[kept, ending.to_vec()].concat(), &[], Compression::None);
         return Ok((names, vec![create, ddl::create_index(name, &[END_LOAD])]));
     };
     if table.is_view || ending.iter().any(|column| table.column(&column.name).is_none()) {

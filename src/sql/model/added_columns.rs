@@ -117,6 +117,21 @@ impl AddedColumns {
         )
     }
 
+    /// Deletes some of the job's versions that this load or an earlier one has ended, and counts them.
+    pub fn prune(&self, through: i64, rows: u64) -> Statement {
+        let table = self.history.as_ref().expect("only a history is pruned").table.quoted();
+        let owned = self
+            .constants
+            .iter()
+            .enumerate()
+            .map(|(i, (column, _))| format!(" AND {} = @constant{i}", quote(&column.name)));
+        let script = format!(
+            "DELETE TOP ({rows}) FROM {table} WHERE {END_LOAD} <= {through}{}; SELECT @@ROWCOUNT;",
+            owned.format("")
+        );
+        self.statement(&script, Params::default())
+    }
+
     /// Deletes or marks the rows of `t` that a `FROM` clause selects.
     pub(in crate::sql) fn remove(&self, from: &str) -> String {
         let verb = match self.deleted_column.as_ref().filter(|_| self.marks) {

@@ -27,7 +27,7 @@ pub fn same_name(a: &str, b: &str) -> bool {
 }
 
 /// A table or view within a database.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct ObjectName {
     pub schema: String,
     pub name: String,

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use crate::sql::model::{ColumnDef, ForeignKey, ObjectName, quote, text_literal};
+use super::build;
+use crate::sql::model::{ColumnDef, Compression, ForeignKey, ObjectName, quote, text_literal};
 
 /// `CREATE SCHEMA` must be alone in its batch, hence the `EXEC`.
 pub fn ensure_schema(schema: &str) -> String {
@@ -10,23 +11,23 @@ pub fn ensure_schema(schema: &str) -> String {
     format!("IF SCHEMA_ID({}) IS NULL EXEC ({create});\n", text_literal(schema))
 }
 
-pub fn create_table(table: &ObjectName, columns: &[ColumnDef], key: &[&ColumnDef]) -> String {
-    let constraint = key_constraint(key);
-    let parts = columns.iter().map(ColumnDef::declaration).chain(constraint).join(", ");
-    format!("CREATE TABLE {} ({parts});\n", table.quoted())
+pub fn create_table(table: &ObjectName, columns: &[ColumnDef], key: &[&ColumnDef], storage: Compression) -> String {
+    let parts = columns.iter().map(ColumnDef::declaration).chain(key_constraint(key, storage)).join(", ");
+    let columnstore = (storage == Compression::Columnstore).then(|| build::create_columnstore(table));
+    format!("CREATE TABLE {} ({parts}){};\n{}", table.quoted(), storage.clause(), columnstore.unwrap_or_default())
 }
 
 /// Returns `None` if there is no key, or no index can hold it.
-fn key_constraint(key: &[&ColumnDef]) -> Option<String> {
+fn key_constraint(key: &[&ColumnDef], storage: Compression) -> Option<String> {
     let bytes = key.iter().map(|c| c.ty.key_bytes()).sum::<Option<u32>>().filter(|&bytes| bytes > 0)?;
     // A primary key would change the nullability, and a clustered key ends at 900 bytes.
     let kind = if key.iter().any(|c| c.nullable) { "UNIQUE" } else { "PRIMARY KEY" };
-    let index = if bytes > 900 { "NONCLUSTERED" } else { "CLUSTERED" };
+    let index = if bytes > 900 || storage == Compression::Columnstore { "NONCLUSTERED" } else { "CLUSTERED" };
     Some(format!("{kind} {index} ({})", key.iter().map(|c| quote(&c.name)).join(", ")))
 }
 
-pub fn add_key(table: &ObjectName, key: &[&ColumnDef]) -> Option<String> {
-    Some(format!("ALTER TABLE {} ADD {};\n", table.quoted(), key_constraint(key)?))
+pub fn add_key(table: &ObjectName, key: &[&ColumnDef], storage: Compression) -> Option<String> {
+    Some(format!("ALTER TABLE {} ADD {}{};\n", table.quoted(), key_constraint(key, storage)?, storage.clause()))
 }
 
 pub fn drop_constraint(table: &ObjectName, name: &str) -> String {
@@ -39,6 +40,20 @@ pub fn truncate(table: &ObjectName) -> String {
 
 pub fn add_column(table: &ObjectName, column: &ColumnDef) -> String {
     format!("ALTER TABLE {} ADD {};\n", table.quoted(), column.declaration())
+}
+
+/// Does nothing if another job has added the column meanwhile.
+pub fn ensure_column(table: &ObjectName, column: &ColumnDef) -> String {
+    let [id, name] = [&table.quoted(), &column.name].map(|text| text_literal(text));
+    let found = format!("SELECT 1 FROM sys.columns WHERE object_id = OBJECT_ID({id}) AND name = {name}");
+    format!("IF NOT EXISTS ({found}) {}", add_column(table, column))
+}
+
+/// Says whether one of this file's statements alters, renames or drops a column.
+pub fn changes_column(statement: &str, table: &ObjectName, column: &str) -> bool {
+    let altered = |verb| format!("ALTER TABLE {} {verb} COLUMN {}", table.quoted(), quote(column));
+    let renamed = format!("EXEC sp_rename {}", text_literal(&format!("{}.{}", table.quoted(), quote(column))));
+    [altered("ALTER"), altered("DROP"), renamed].iter().any(|start| statement.starts_with(start))
 }
 
 pub fn rename_column(table: &ObjectName, old: &str, new: &str) -> String {
@@ -97,9 +112,28 @@ pub fn set_property(table: &ObjectName, name: &str, value: &str) -> String {
     )
 }
 
+pub fn drop_property(table: &ObjectName, name: &str) -> String {
+    let [schema, table, name] = [&table.schema, &table.name, name].map(text_literal);
+    format!("EXEC sp_dropextendedproperty {name}, N'SCHEMA', {schema}, N'TABLE', {table};\n")
+}
+
 pub fn create_index(table: &ObjectName, columns: &[&str]) -> String {
     let name = quote(&format!("IX_{}_{}", table.name, columns.join("_")).chars().take(128).collect::<String>());
     format!("CREATE INDEX {name} ON {} ({});", table.quoted(), columns.iter().map(|c| quote(c)).join(", "))
+}
+
+/// `CREATE VIEW` and `ALTER VIEW` must be alone in their batch, hence the `EXEC`.
+pub fn define_view(verb: &str, view: &ObjectName, query: &str) -> String {
+    format!("EXEC ({});\n", text_literal(&format!("{verb} VIEW {} AS {query}", view.quoted())))
+}
+
+pub fn drop_view(view: &ObjectName) -> String {
+    format!("DROP VIEW IF EXISTS {};\n", view.quoted())
+}
+
+/// For advice only.
+pub fn version_reads(database: &str) -> String {
+    format!("ALTER DATABASE {} SET READ_COMMITTED_SNAPSHOT ON WITH ROLLBACK IMMEDIATE;", quote(database))
 }
 
 /// For advice only. The database's setting has to come first, once.

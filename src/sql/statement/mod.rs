@@ -1,13 +1,17 @@
 //! Reads, writes, sums and definitions.
 
+pub mod build;
 pub mod ddl;
 mod query;
 pub mod read;
 mod slice;
 mod sums;
 pub mod switch;
+pub mod view;
 pub mod write;
 
-pub use query::{Condition, Expression, PauseCondition, UserQuery, has_subquery, names_in_plain_query};
+pub use query::{
+    Condition, Expression, PauseCondition, UserQuery, has_subquery, map_columns_in_filter, names_in_plain_query,
+};
 pub use slice::Slice;
 pub use sums::{RowHash, Salt, Summing};

@@ -10,7 +10,7 @@ use sqlparser::{
     tokenizer::{Location, Token, TokenWithSpan, Tokenizer},
 };
 
-use crate::sql::model::{Side, TableMapping};
+use crate::sql::model::{Side, TableMapping, quote};
 
 #[derive(Debug, Clone)]
 pub struct UserQuery {
@@ -200,6 +200,24 @@ fn first_write(tokens: &[TokenWithSpan]) -> Option<String> {
         }
     };
     (0..words.len()).find(writes).map(|i| words[i].value.to_uppercase())
+}
+
+/// Gives the columns in an index's filter other names. Returns `None` if one has none.
+pub fn map_columns_in_filter(filter: &str, rename: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let tokens = Tokenizer::new(&MsSqlDialect {}, filter).with_unescape(false).tokenize().ok()?;
+    // The server prints every name in brackets, and a cast's type as well.
+    let words = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_)));
+    let types = words.tuple_windows().filter_map(|(function, _, ty)| {
+        matches!(function, Token::Word(word) if word.keyword == Keyword::CONVERT).then_some(ty)
+    });
+    let types = types.collect_vec();
+    let print = |token: &Token| match token {
+        Token::Word(word) if word.quote_style == Some('[') && !types.iter().any(|&ty| std::ptr::eq(ty, token)) => {
+            rename(&word.value.replace("]]", "]")).map(|name| quote(&name))
+        }
+        other => Some(other.to_string()),
+    };
+    tokens.iter().map(print).collect()
 }
 
 /// Says whether a condition or an expression reads other rows than its own.

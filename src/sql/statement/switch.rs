@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 use super::{Slice, ddl, read::Selection};
-use crate::sql::model::{ColumnDef, ForeignKey, ObjectName, Params, Side, Statement, TableMapping, quote};
+use crate::sql::model::{ColumnDef, ForeignKey, IndexDef, ObjectName, Params, Side, Statement, TableMapping, quote};
 
 /// All that a twin of a partitioned table has to repeat.
 #[derive(Debug, Clone)]
@@ -27,10 +27,7 @@ pub struct IndexLayout {
     pub kind: IndexKind,
     pub unique: bool,
     pub primary: bool,
-    /// Each name comes with whether it is descending.
-    pub keys: Vec<(String, bool)>,
-    pub included: Vec<String>,
-    pub filter: Option<String>,
+    pub def: IndexDef,
     pub scheme: String,
     /// This lists the partitions that are compressed, and how.
     pub compression: Vec<(u64, String)>,
@@ -54,22 +51,15 @@ impl Layout {
         let columns = self.columns.iter().map(ColumnDef::declaration).join(", ");
         let mut script = format!("CREATE TABLE {table} ({columns}){}{heap_options};\n", place(base));
         for (i, index) in self.indexes.iter().enumerate() {
-            let keys = index
-                .keys
-                .iter()
-                .map(|(name, descending)| format!("{}{}", quote(name), if *descending { " DESC" } else { "" }))
-                .join(", ");
+            let clause = index.def.clause();
             let kind = if index.kind == IndexKind::Clustered { "CLUSTERED" } else { "NONCLUSTERED" };
             let definition = match index.kind {
                 IndexKind::Heap => continue,
                 IndexKind::Columnstore => format!("CREATE CLUSTERED COLUMNSTORE INDEX i{i} ON {table}"),
-                _ if index.primary => format!("ALTER TABLE {table} ADD PRIMARY KEY {kind} ({keys})"),
+                _ if index.primary => format!("ALTER TABLE {table} ADD PRIMARY KEY {kind} {clause}"),
                 _ => {
                     let unique = if index.unique { "UNIQUE " } else { "" };
-                    let included = index.included.iter().map(|name| quote(name)).join(", ");
-                    let included = if included.is_empty() { included } else { format!(" INCLUDE ({included})") };
-                    let filter = index.filter.iter().map(|filter| format!(" WHERE {filter}")).join("");
-                    format!("CREATE {unique}{kind} INDEX i{i} ON {table} ({keys}){included}{filter}")
+                    format!("CREATE {unique}{kind} INDEX i{i} ON {table} {clause}")
                 }
             };
             script += &format!("{definition}{}{};\n", index.options(), place(index));

@@ -358,7 +358,12 @@ fn column(object_id: i64, c: &Column) -> Row {
 
 fn index_row(table: &Table, index: Option<&Index>, layout: &Layout) -> Row {
     let number = index.map_or(0, |index| index.number);
-    let kind = number.min(2) as usize;
+    let (kind, description) = match index {
+        None => (0, "HEAP"),
+        Some(index) if index.key.is_empty() => (5, "CLUSTERED COLUMNSTORE"),
+        Some(index) if index.is_clustered() => (1, "CLUSTERED"),
+        Some(_) => (2, "NONCLUSTERED"),
+    };
     let role = index.map_or(IndexRole::Plain, |index| index.role);
     let filter = index.and_then(|index| index.filter.as_ref()).map(|filter| format!("({filter})"));
     row![
@@ -366,7 +371,7 @@ fn index_row(table: &Table, index: Option<&Index>, layout: &Layout) -> Row {
         index.map(|index| &index.name),
         number,
         kind,
-        ["HEAP", "CLUSTERED", "NONCLUSTERED"][kind],
+        description,
         role != IndexRole::Plain,
         role == IndexRole::PrimaryKey,
         role == IndexRole::UniqueConstraint,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::define::Definer;
-use crate::catalog::{Column, Enforcement, Table, Trigger, same_name};
+use crate::catalog::{Column, Enforcement, Index, Table, Trigger, same_name};
 use crate::compile::Compiler;
 use crate::error::{Result, fail};
 use crate::parse::{ColumnSpec, ColumnTraits, Definition, Elements, IndexRole};
@@ -13,6 +13,19 @@ impl Definer<'_> {
     pub fn alter(&mut self, table: &mut Table, definition: &Definition) -> Result<()> {
         match definition {
             Definition::CreateIndex(spec) => self.add_index(table, spec, spec.clustered == Some(true)),
+            Definition::Rebuild { index, placement } => {
+                let is_it = |known: &&mut Index| {
+                    index.as_ref().map_or(known.is_clustered(), |name| same_name(&known.name, name))
+                };
+                let found = table.indexes.iter_mut().find(is_it);
+                if found.is_none() && index.is_some() {
+                    fail!(2727, "Cannot find the index.");
+                }
+                let base = found.as_ref().is_none_or(|index| index.is_clustered()).then_some(&mut table.layout);
+                let layouts = found.map(|index| &mut index.layout).into_iter().chain(base);
+                layouts.for_each(|layout| layout.compression = placement.compression.clone());
+                Ok(())
+            }
             Definition::DropIndex(name) => self.drop_index(table, name, false),
             Definition::Add { elements, validate } => self.add(table, elements, *validate),
             Definition::AlterColumn(spec) => self.alter_column(table, spec),
@@ -169,7 +182,11 @@ impl Definer<'_> {
                 table
                     .indexes
                     .iter()
-                    .filter(|index| index.has_key_column(column.id) || index.included.contains(&column.id))
+                    .filter(|index| {
+                        let is_tested =
+                            index.filter.as_ref().is_some_and(|filter| compiler().predicate(filter).is_err());
+                        index.has_key_column(column.id) || index.included.contains(&column.id) || is_tested
+                    })
                     .map(|index| &index.name),
             );
             dependents.extend(
@@ -210,7 +227,7 @@ impl Definer<'_> {
         if let Some((_, key)) = catalog.references_to(table.object.id).find(|(_, key)| relies(&key.columns)) {
             fail!(3725, "The constraint '{name}' is being referenced by foreign key constraint '{}'.", key.name);
         }
-        self.session.storage.drop_index(table, index.id)
+        if index.key.is_empty() { Ok(()) } else { self.session.storage.drop_index(table, index.id) }
     }
 
     fn drop_constraint(&self, table: &mut Table, name: &str) -> Result<()> {

@@ -47,15 +47,19 @@ impl Session {
         })
     }
 
-    /// Adds an extended property to a table, or updates one that it `has` already.
-    pub(super) fn set_property(&mut self, table: &str, property: &str, value: &str, has: bool) -> Result<()> {
+    /// Adds an extended property to a table, or updates or drops one that it `has` already.
+    pub(super) fn set_property(&mut self, table: &str, property: &str, value: Option<&str>, has: bool) -> Result<()> {
         let name = parse_name(table).ok_or_else(|| Error::new(15135, format!("'{table}' is not valid.")))?;
         let database = self.database_of(&name)?;
         self.writing(&database, |session| {
             let mut table = Table::clone(&*session.table(&name)?);
             session.require("ALTER", &table)?;
-            match table.properties.insert(property.into(), value.into()) {
-                _ if value.encode_utf16().count() > 3750 => fail!(15097, "A property cannot be over 7,500 bytes."),
+            let old = table.properties.remove(property);
+            table.properties.extend(value.map(|value| (property.into(), value.into())));
+            match old {
+                _ if value.is_some_and(|value| value.encode_utf16().count() > 3750) => {
+                    fail!(15097, "A property cannot be over 7,500 bytes.")
+                }
                 Some(_) if !has => fail!(15233, "Property '{property}' already exists."),
                 None if has => fail!(15217, "Property '{property}' does not exist."),
                 _ => Definer { session, database: &database }.catalog_mut().put(table),

@@ -212,7 +212,7 @@ impl Definer<'_> {
         }
         let mut layout = self.layout(table, &spec.placement)?;
         if clustered {
-            if layout.compression.0.is_empty() {
+            if layout.compression.0.is_empty() && !key.is_empty() {
                 layout.compression = table.layout.compression.clone();
             }
             table.layout = layout.clone();
@@ -227,7 +227,9 @@ impl Definer<'_> {
             filter: spec.filter.as_ref().map(unnested),
             layout,
         };
-        self.session.storage.create_index(table, id, index.key.iter().map(|part| table.column_by_id(part.0)))?;
+        if !index.key.is_empty() {
+            self.session.storage.create_index(table, id, index.key.iter().map(|part| table.column_by_id(part.0)))?;
+        }
         if index.is_unique() {
             if index.layout.partitioning.as_ref().is_some_and(|(_, column)| !index.has_key_column(*column)) {
                 fail!(

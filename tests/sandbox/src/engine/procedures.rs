@@ -63,7 +63,11 @@ impl Session {
                 let table = [(3, "@level0name"), (5, "@level1name")].map(|(at, name)| text(arguments, at, name));
                 let table = table.map(|part| format!("[{}]", part.replace(']', "]]"))).join(".");
                 let (property, value) = (text(arguments, 0, "@name"), text(arguments, 1, "@value"));
-                self.set_property(&table, property, value, name.contains("update")).map(|()| 0)
+                self.set_property(&table, property, Some(value), name.contains("update")).map(|()| 0)
+            }
+            "sp_dropextendedproperty" => {
+                let table = [2, 4].map(|at| format!("[{}]", text(arguments, at, "").replace(']', "]]"))).join(".");
+                self.set_property(&table, text(arguments, 0, "@name"), None, true).map(|()| 0)
             }
             "sp_flush_ct_internal_table_on_demand" => {
                 self.flush_changes(text(arguments, 0, "@TableToClean")).map(|()| 0)

@@ -109,6 +109,7 @@ impl Cursor {
             "USE" => Statement::Use(self.identifier()?),
             "INSERT" if self.eat("BULK") => Statement::InsertBulk(self.insert_bulk()?),
             "INSERT" => Statement::Insert(self.insert()?),
+            "UPDATE" if self.eat("STATISTICS") => self.name().map(|_| Statement::Block(Vec::new()))?,
             "UPDATE" => Statement::Change(self.change(true)?.into()),
             "DELETE" => Statement::Change(self.change(false)?.into()),
             "CREATE" => self.create()?,

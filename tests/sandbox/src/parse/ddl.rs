@@ -119,10 +119,11 @@ impl Cursor {
     fn create_index(&mut self) -> Result<Statement> {
         let role = if self.eat("UNIQUE") { IndexRole::Unique } else { IndexRole::Plain };
         let clustered = self.clustered();
+        let is_columnstore = clustered == Some(true) && self.eat("COLUMNSTORE");
         self.expect("INDEX")?;
         let name = Some(self.identifier()?);
         self.expect("ON")?;
-        let (table, key) = (self.name()?, self.tuple(Self::key_part)?);
+        let (table, key) = (self.name()?, if is_columnstore { Vec::new() } else { self.tuple(Self::key_part)? });
         let included = self.after("INCLUDE", |cursor| cursor.tuple(Self::identifier))?.unwrap_or_default();
         let (filter, placement) = (self.after("WHERE", Self::expr)?, self.placement()?);
         define(table, Definition::CreateIndex(IndexSpec { name, role, clustered, key, included, filter, placement }))
@@ -157,6 +158,9 @@ impl Cursor {
             };
             let ranges = self.after("ON PARTITIONS", |cursor| cursor.tuple(range))?.unwrap_or_default();
             return Ok(Some((value, ranges.into_iter().flatten().collect())));
+        }
+        if option == "ONLINE" && *self.peek(0) == Token::LParen {
+            self.parenthesized(Self::low_priority)?;
         }
         if value == "ON" && matches!(option.as_str(), "IGNORE_DUP_KEY" | "SYSTEM_VERSIONING" | "MEMORY_OPTIMIZED") {
             return Err(Error::unsupported(option));
@@ -285,8 +289,18 @@ impl Cursor {
             self.expect("AS")?;
             return define(name, Definition::AlterView(self.parser.parse_query()?.into()));
         }
+        if self.eat("INDEX") {
+            let index = Some(self.identifier()?);
+            self.expect("ON")?;
+            let table = self.name()?;
+            self.expect("REBUILD")?;
+            return define(table, Definition::Rebuild { index, placement: self.placement()? });
+        }
         self.expect("TABLE")?;
         let table = self.name()?;
+        if self.eat("REBUILD") {
+            return define(table, Definition::Rebuild { index: None, placement: self.placement()? });
+        }
         let validate = self.eat_any(&["WITH CHECK", "WITH NOCHECK"]).map(|words| words == "WITH CHECK");
         let actions = [
             "ADD",
@@ -352,23 +366,23 @@ impl Cursor {
         Ok(statement)
     }
 
-    fn switch(&mut self) -> Result<Definition> {
-        let partition = self.after("PARTITION", Self::expr)?;
-        self.expect("TO")?;
-        let (target, target_partition) = (self.name()?, self.after("PARTITION", Self::expr)?);
-        let limits = |cursor: &mut Self| {
+    fn low_priority(&mut self) -> Result<()> {
+        self.expect("WAIT_AT_LOW_PRIORITY")?;
+        self.parenthesized(|cursor| {
             cursor.expect("MAX_DURATION")?;
             cursor.expect_token(Token::Eq)?;
             cursor.integer()?;
             cursor.eat("MINUTES");
             cursor.expect_token(Token::Comma)?;
-            cursor.storage_option()
-        };
-        let wait = |cursor: &mut Self| {
-            cursor.expect("WAIT_AT_LOW_PRIORITY")?;
-            cursor.parenthesized(limits)
-        };
-        self.after("WITH", |cursor| cursor.parenthesized(wait))?;
+            cursor.storage_option().map(drop)
+        })
+    }
+
+    fn switch(&mut self) -> Result<Definition> {
+        let partition = self.after("PARTITION", Self::expr)?;
+        self.expect("TO")?;
+        let (target, target_partition) = (self.name()?, self.after("PARTITION", Self::expr)?);
+        self.after("WITH", |cursor| cursor.parenthesized(Self::low_priority))?;
         Ok(Definition::Switch {
             partition: partition.map(Box::new),
             target,

@@ -167,7 +167,13 @@ pub enum Definition {
         elements: Elements,
         placement: Placement,
     },
+    /// One with no key columns is a columnstore, which only the catalog shows.
     CreateIndex(IndexSpec),
+    /// Without an index, it is the heap or the clustered index.
+    Rebuild {
+        index: Option<String>,
+        placement: Placement,
+    },
     CreateView {
         columns: Vec<String>,
         query: Arc<Query>,

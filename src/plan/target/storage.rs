@@ -1,0 +1,103 @@
+//! Compresses a target, or makes it a columnstore, and takes that back.
+
+use itertools::Itertools;
+
+use super::Changes;
+use crate::{
+    catalog::{Database, Table},
+    job::{Settings, Storage},
+    plan::guards::Refusal,
+    sql::{
+        ColumnDef, Compression, Size, SqlType,
+        build::{self, COLUMNSTORE, Manner},
+        ddl,
+    },
+};
+
+/// Returns `None` if the job leaves the storage as it is.
+pub fn wanted(settings: &Settings, source: &Table) -> Option<Compression> {
+    settings.storage.map(|storage| match storage {
+        Storage::Plain => Compression::None,
+        Storage::Source => source.compression,
+        Storage::Page => Compression::Page,
+        Storage::Columnstore => Compression::Columnstore,
+    })
+}
+
+pub fn refuse_unfit_columns<'a>(mut columns: impl Iterator<Item = &'a ColumnDef>) -> Result<(), Refusal> {
+    use SqlType::*;
+    let is_unfit = |column: &&ColumnDef| {
+        matches!(
+            column.ty,
+            Char(Size::Legacy) | NChar(Size::Legacy) | Binary(Size::Legacy) | Xml | Geography | Geometry | HierarchyId
+        )
+    };
+    columns.find(is_unfit).map_or(Ok(()), |ColumnDef { name, ty, .. }| {
+        Err(format!(
+            "a columnstore cannot hold the column {name}, which is {ty}; exclude it, or set storage = \"page\""
+        )
+        .into())
+    })
+}
+
+pub struct Rebuilding<'a> {
+    pub table: &'a Table,
+    pub database: &'a Database,
+    /// The table's key constraint is one that we created.
+    pub has_own_key: bool,
+    /// The table allows no better manner than this.
+    pub best: Manner,
+}
+
+impl Rebuilding<'_> {
+    pub fn to(&self, wanted: Compression, changes: &mut Changes) -> Result<(), Refusal> {
+        let Self { table, database, .. } = *self;
+        let clustered = table.indexes.iter().find(|index| index.clustered);
+        let paused = clustered.filter(|index| table.paused_builds.contains(&index.name));
+        let is_obsolete = table.compression == wanted || wanted == Compression::Columnstore || !changes.ddl.is_empty();
+        changes.aborts.extend(paused.filter(|_| is_obsolete).map(|index| build::abort(&table.name, &index.name)));
+        if table.compression == wanted {
+            return Ok(());
+        }
+        let manners =
+            table.columns.iter().map(|c| if c.generated { Manner::Online } else { Manner::for_column(&c.def) });
+        let best = manners.fold(self.best, Manner::min);
+        changes.builds.push(match [table.compression, wanted].contains(&Compression::Columnstore) {
+            true => self.convert(wanted)?.into(),
+            false => database.builder.rebuild(&table.name, clustered.map(|index| index.name.as_str()), wanted, best),
+        });
+        changes.remarks.push(format!("the target is {}, and is rebuilt to be {wanted}", table.compression));
+        Ok(())
+    }
+
+    /// A table has one clustered index, so the key and the columnstore trade places.
+    fn convert(&self, wanted: Compression) -> Result<String, Refusal> {
+        let (table, name) = (self.table, &self.table.name);
+        let key = table.indexes.iter().find(|index| index.constraint.is_some()).filter(|_| self.has_own_key);
+        let is_ours = match wanted {
+            Compression::Columnstore => {
+                table.indexes.iter().all(|index| !index.clustered) || key.is_some_and(|key| key.clustered)
+            }
+            _ => table.other_indexes.iter().any(|index| index == COLUMNSTORE),
+        };
+        if !is_ours {
+            return Err(format!(
+                "`storage` would replace the clustered index of {name}, which stagecopy did not make; drop it, or take `storage` out"
+            )
+            .into());
+        }
+        let change = match wanted {
+            Compression::Columnstore => build::create_columnstore(name),
+            _ => build::drop_index(name, COLUMNSTORE),
+        };
+        let Some((key, constraint)) = key.and_then(|key| Some((key, key.constraint.as_ref()?))) else {
+            let compress = matches!(wanted, Compression::Row | Compression::Page);
+            let rebuild =
+                compress.then(|| self.database.builder.rebuild(name, None, wanted, Manner::Offline).statement);
+            return Ok(change + &rebuild.unwrap_or_default());
+        };
+        let columns = key.def.columns().filter_map(|name| Some(&table.column(name)?.def)).collect_vec();
+        let add = ddl::add_key(name, &columns, wanted).unwrap_or_default();
+        Ok(ddl::drop_constraint(name, &constraint.name) + &change + &add)
+    }
+}

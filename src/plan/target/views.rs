@@ -1,0 +1,166 @@
+//! The views that `publish` keeps over a target and its history.
+//!
+//! Whichever job alters a shared table defines all of its views anew, from the claims. So every job has to
+//! come to the same definition.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::Changes;
+use crate::{
+    catalog::{Catalog, Table},
+    plan::guards::{Neighbours, Refusal},
+    sql::{
+        ColumnDef, ObjectName, TableMapping, ddl, same_name,
+        view::{self, PublishedView},
+    },
+    state::{Claim, View},
+};
+
+pub struct Publishing<'a> {
+    pub catalog: &'a Catalog,
+    /// This is the name of `LoadPublished`.
+    pub loads: &'a ObjectName,
+    pub mapping: &'a TableMapping,
+    /// These two have the columns that stay, under their new names.
+    pub target: Option<&'a Table>,
+    pub histories: &'a [Table],
+    pub own: Option<&'a View>,
+    /// This is the view of the last run.
+    pub earlier: Option<&'a View>,
+    pub neighbours: &'a Neighbours<'a>,
+}
+
+impl Publishing<'_> {
+    pub fn follow(&self, changes: &mut Changes) -> Result<(), Refusal> {
+        let given_up = self.earlier.into_iter().chain(self.neighbours.superseded().filter_map(view_of)).collect_vec();
+        let others = self.neighbours.apart.iter().filter_map(|claim| view_of(claim)).collect_vec();
+        let views = self.own.iter().chain(&others).unique_by(|view| view.name.folded()).collect_vec();
+        if let Some(own) = self.own {
+            self.refuse(own, given_up.iter().chain(&others).any(|view| view.name.same_as(&own.name)))?;
+        }
+        let is_there = |name: &&ObjectName| self.catalog.table(name).is_some_and(|held| held.is_view);
+        let unused =
+            given_up.iter().map(|view| &view.name).filter(|name| views.iter().all(|view| !view.name.same_as(name)));
+        changes.clearing.extend(unused.filter(is_there).unique().map(ddl::drop_view));
+
+        let dialect = self.catalog.database.dialect;
+        for &view in views {
+            let (held, is_own) = (self.catalog.table(&view.name), Some(view) == self.own);
+            let columns = self.columns(view);
+            let is_right =
+                held.is_some_and(|held| folded(held.columns.iter().map(|c| &c.def.name)) == folded(&columns));
+            let is_due = match is_own {
+                true => !changes.ddl.is_empty() || !is_right || self.earlier != self.own,
+                false => !changes.ddl.is_empty() && held.is_some(),
+            };
+            let Some(query) = self.query(view, &columns, changes).filter(|_| is_due) else { continue };
+            if is_own {
+                changes.views.extend(self.prepare(view));
+            }
+            changes.clearing.extend(held.and_then(|_| dialect.release_view(&view.name)));
+            changes.views.push(match held {
+                Some(_) => dialect.alter_view(&view.name, &query),
+                None => ddl::define_view("CREATE", &view.name, &query),
+            });
+        }
+        Ok(())
+    }
+
+    fn publishers<'a>(&'a self, view: &'a View) -> impl Iterator<Item = (&'a Claim, &'a View)> {
+        let all = self.neighbours.apart.iter().filter_map(|&claim| Some((claim, view_of(claim)?)));
+        all.filter(|(_, theirs)| theirs.name.same_as(&view.name))
+    }
+
+    fn refuse(&self, own: &View, is_known: bool) -> Result<(), Refusal> {
+        let (name, database) = (&own.name, &self.catalog.database);
+        if self.catalog.table(name).is_some_and(|held| !held.is_view || !is_known) {
+            return Err(format!("{name} exists, and is no view that stagecopy keeps on this target; drop it, or set `publish` to another name").into());
+        }
+        if !database.versions_reads {
+            let text = "without READ_COMMITTED_SNAPSHOT in the target, a report could still see half a run through `publish`; at a \
+                quiet time, since it ends all sessions in that database,";
+            return Err(Refusal::with_fix(text, &ddl::version_reads(&database.name)));
+        }
+        for (claim, theirs) in self.publishers(own) {
+            let constants =
+                self.mapping.added.constants.iter().map(|(column, value)| (column.name.to_lowercase(), value.clone()));
+            let common = constants.filter(|(name, _)| own.constants.contains(name) && theirs.constants.contains(name));
+            let other = &claim.control_table;
+            return Err(match theirs.history.same_as(&own.history) {
+                true if claim.is_apart_from(&common.collect()) => continue,
+                true => format!("the job of {other} publishes {name} too, and has not yet taken its constants into that view; run that job once more"),
+                false => format!("the job of {other} publishes {name} from the history {}; set that `history` here too", theirs.history),
+            }
+            .into());
+        }
+        Ok(())
+    }
+
+    /// A view of one job has its copied columns. One that is shared has those of the history, which all jobs feed.
+    fn columns(&self, view: &View) -> Vec<String> {
+        let (mapping, is_own) = (self.mapping, Some(view) == self.own);
+        let own =
+            mapping.columns.iter().map(|c| &c.target).chain(mapping.added.constants.iter().map(|(column, _)| column));
+        let own = own.map(|column| &column.name).filter(|_| is_own);
+        let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
+        let is_shared = self.publishers(view).next().is_some();
+        let is_data = |name: &&String| {
+            let is_theirs =
+                self.neighbours.apart.iter().flat_map(|claim| claim.bookkeeping()).any(|own| same_name(own, name));
+            let is_ours = mapping.added.has_column(name) && !mapping.added.is_constant(name);
+            !is_theirs && !is_ours && history.is_some_and(|table| table.column(name).is_some())
+        };
+        let held = self.target.iter().filter(|_| is_shared).flat_map(|table| &table.columns).map(|c| &c.def.name);
+        held.filter(is_data).chain(own).unique_by(|name| name.to_lowercase()).cloned().collect()
+    }
+
+    /// Returns `None` for the view of another job that cannot be made, since a part of it is gone.
+    fn query(&self, view: &View, columns: &[String], changes: &Changes) -> Option<String> {
+        let (added, is_own) = (&self.mapping.added, Some(view) == self.own);
+        let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
+        let named = |own: &Option<ColumnDef>, theirs: fn(&Claim) -> &Option<String>| {
+            let theirs = self.publishers(view).find_map(|(claim, _)| {
+                let mut name = theirs(claim).clone()?;
+                [&claim.renamed, &changes.renames].iter().for_each(|renames| renames.apply(&mut name));
+                history?.column(&name).and(self.target?.column(&name)).map(|c| c.def.name.clone())
+            });
+            own.as_ref().filter(|_| is_own).map(|column| column.name.clone()).or(theirs)
+        };
+        let jobs = self.publishers(view).map(|(_, theirs)| theirs).chain(self.own.filter(|_| is_own)).collect_vec();
+        let constant = |name: &String| {
+            let own = added.constants.iter().map(|(column, _)| column).find(|column| same_name(&column.name, name));
+            let column = own.or_else(|| Some(&self.target?.column(name)?.def))?;
+            Some((column, jobs.iter().all(|job| job.constants.contains(name))))
+        };
+        let definition = PublishedView {
+            name: &view.name,
+            target: &self.mapping.target,
+            history: &view.history,
+            loads: self.loads,
+            columns,
+            load_column: &named(&added.load_column, |claim| &claim.load_column)?,
+            deleted_column: named(&added.deleted_column, |claim| &claim.deleted_column),
+            constants: jobs.iter().flat_map(|job| &job.constants).unique().map(constant).collect::<Option<_>>()?,
+        };
+        Some(definition.query())
+    }
+
+    /// Creates what the job's own view stands on.
+    fn prepare(&self, view: &View) -> Vec<String> {
+        let loads = self.catalog.table(self.loads);
+        let lacks = |name: &&String| loads.is_none_or(|table| table.column(&view::constant_column(name)).is_none());
+        let schema = (!self.catalog.has_schema(&view.name.schema)).then(|| ddl::ensure_schema(&view.name.schema));
+        let constants = view.constants.iter().filter(lacks).map(|name| view::add_constant(self.loads, name));
+        schema.into_iter().chain(loads.is_none().then(|| view::create_loads(self.loads))).chain(constants).collect()
+    }
+}
+
+fn view_of(claim: &Claim) -> Option<&View> {
+    claim.reporting.view.as_ref()
+}
+
+fn folded<'a>(names: impl IntoIterator<Item = &'a String>) -> BTreeSet<String> {
+    names.into_iter().map(|name| name.to_lowercase()).collect()
+}

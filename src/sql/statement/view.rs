@@ -1,0 +1,74 @@
+//! The view that shows a table as of its published load.
+//!
+//! It takes that load from `LoadPublished`, which has a row for each job and view. So one `UPDATE` moves all
+//! views, with no lock on any of them.
+
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::ddl;
+use crate::sql::model::{ColumnDef, END_LOAD, ObjectName, Size, SqlType, quote, text_literal};
+
+pub struct PublishedView<'a> {
+    pub name: &'a ObjectName,
+    pub target: &'a ObjectName,
+    pub history: &'a ObjectName,
+    /// This is the name of `LoadPublished`.
+    pub loads: &'a ObjectName,
+    pub columns: &'a [String],
+    pub load_column: &'a str,
+    pub deleted_column: Option<String>,
+    /// Each comes with whether all jobs of the view have it.
+    pub constants: Vec<(&'a ColumnDef, bool)>,
+}
+
+/// How `LoadPublished` spells a view, whatever the collation and the job file.
+pub fn key(view: &ObjectName) -> String {
+    view.folded().to_string()
+}
+
+/// The column of `LoadPublished` that holds each job's value of a constant.
+pub fn constant_column(constant: &str) -> String {
+    format!("Constant_{:08x}", xxh3_64(constant.to_lowercase().as_bytes()) as u32)
+}
+
+pub fn create_loads(loads: &ObjectName) -> String {
+    format!(
+        "IF OBJECT_ID({}) IS NULL BEGIN CREATE TABLE {} (ViewName nvarchar(520) NOT NULL, ControlTable nvarchar(520) NOT NULL, \
+         ControlID int NOT NULL, SourceDatabase nvarchar(128) NULL, LoadID int NULL, CurrentToUtc datetime2(3) NULL); {} END;\n",
+        text_literal(&loads.quoted()),
+        loads.quoted(),
+        ["ViewName", "ControlID"].map(|column| ddl::create_index(loads, &[column])).join(" ")
+    )
+}
+
+pub fn add_constant(loads: &ObjectName, constant: &str) -> String {
+    ddl::ensure_column(loads, &ColumnDef::plain(&constant_column(constant), SqlType::NChar(Size::Var(100)), true))
+}
+
+impl PublishedView<'_> {
+    pub fn query(&self) -> String {
+        let (loads, name) = (self.loads.quoted(), text_literal(&key(self.name)));
+        // The cast is on the side of `LoadPublished`, so that the table's key can be sought.
+        let owned = |&(column, is_common): &(&ColumnDef, bool)| {
+            let value = format!("p.{}", constant_column(&column.name));
+            let equal = format!("{} = TRY_CAST({value} AS {}){}", column.in_read(), column.ty, column.collate());
+            if is_common { format!(" AND {equal}") } else { format!(" AND ({value} IS NULL OR {equal})") }
+        };
+        let (join, load) = match self.constants.iter().map(owned).join("") {
+            all if all.is_empty() => (all, format!("(SELECT MAX(LoadID) FROM {loads} WHERE ViewName = {name})")),
+            owned => (format!(" JOIN {loads} AS p ON p.ViewName = {name}{owned}"), "p.LoadID".to_owned()),
+        };
+        let columns = self.columns.iter().map(|name| format!("t.{}", quote(name))).join(", ");
+        let live =
+            self.deleted_column.as_ref().map(|name| format!(" AND t.{} IS NULL", quote(name))).unwrap_or_default();
+        let [rows, versions] = [self.target, self.history].map(|table| {
+            format!(
+                "SELECT {columns} FROM {} AS t{join} WHERE t.{} <= {load}{live}",
+                table.quoted(),
+                quote(self.load_column)
+            )
+        });
+        format!("{rows} UNION ALL {versions} AND t.{END_LOAD} > {load}")
+    }
+}

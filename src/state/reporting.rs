@@ -1,0 +1,29 @@
+//! What a job keeps on a target for the sake of reports. Its layout and its claim both have it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::sql::{Compression, ObjectName};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reporting {
+    /// These are the tags of the indexes that the job wants, so that no other job drops them.
+    pub indexes: Vec<String>,
+    /// It is `None` if the job leaves the storage as it finds it.
+    pub storage: Option<Compression>,
+    pub view: Option<View>,
+}
+
+impl Reporting {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub name: ObjectName,
+    pub history: ObjectName,
+    /// The view tells the job's rows by these columns, in lower case. One that is still being filled is not among them.
+    pub constants: Vec<String>,
+}
