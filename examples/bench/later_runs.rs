@@ -9,7 +9,7 @@ use stagecopy_kit::{Database, Link, Quality, Server};
 use crate::{
     bench::{Bench, Job},
     measure::{Cost, print_row},
-    tables::{EVENTS, ORDERS},
+    tables::{ORDERS, VISITS},
 };
 
 const COMPARE: &str = "mode = 'compare'\naudit = 'off'";
@@ -57,11 +57,11 @@ impl Bench {
     /// Times the other commands, on one large table and on many small ones.
     pub fn commands(&self, rows: u64) -> Result<()> {
         for (name, query) in
-            [(format!("{rows} Events"), Some("SELECT * FROM Events")), ("300 tables of 20 rows".to_owned(), None)]
+            [(format!("{rows} Visits"), Some("SELECT * FROM Visits")), ("300 tables of 20 rows".to_owned(), None)]
         {
             let (source, target) = (self.server.database(), self.server.database());
             if query.is_some() {
-                EVENTS.fill(&source, rows)
+                VISITS.fill(&source, rows)
             } else {
                 small_tables(&source, 300)
             }

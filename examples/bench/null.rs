@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use stagecopy_kit::Server;
 
-use crate::{bench::Bench, measure::print_row, tables::EVENTS};
+use crate::{bench::Bench, measure::print_row, tables::VISITS};
 
 /// The sandbox has two rows with these keys, which every page reaches. They are the pattern for all others.
 const KEYS: [i64; 2] = [0x5151_5151_5151_5151, 0x5252_5252_5252_5252];
@@ -25,8 +25,8 @@ impl Bench {
         let server = Server::sandbox();
         let (source, listener) = (server.database(), TcpListener::bind("127.0.0.1:0")?);
         source.exec(&format!("ALTER DATABASE {} SET ALLOW_SNAPSHOT_ISOLATION ON", source.name));
-        for table in ["Events0", "Events1"] {
-            EVENTS.create(&source, table);
+        for table in ["Visits0", "Visits1"] {
+            VISITS.create(&source, table);
             source.insert(
                 table,
                 KEYS.map(|key| {
@@ -58,7 +58,7 @@ impl Bench {
                 ensure!(report["tables"][1]["inserted"] == rows / 2, "the null server's rows did not arrive: {report}");
                 costs.push(cost);
             }
-            print_row(&format!("{rows} Events, null server"), &format!("workers = {streams}"), &costs, "");
+            print_row(&format!("{rows} Visits, null server"), &format!("workers = {streams}"), &costs, "");
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::{
     bare,
     bench::Bench,
     contest::Contender,
-    tables::{BLOBS, EVENTS, ORDERS, WIDE},
+    tables::{BLOBS, ORDERS, VISITS, WIDE},
 };
 
 #[derive(Parser)]
@@ -35,7 +35,7 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
-    Events,
+    Visits,
     Null,
     Commands,
     Orders,
@@ -69,7 +69,7 @@ pub fn main() -> Result<()> {
         Scenario::value_variants().iter().filter(|scenario| args.only.is_empty() || args.only.contains(scenario))
     {
         match scenario {
-            Scenario::Events => bench.contest(&EVENTS, args.rows, &[FirstLoad, Increment, ForAWarehouse, Freebcp]),
+            Scenario::Visits => bench.contest(&VISITS, args.rows, &[FirstLoad, Increment, ForAWarehouse, Freebcp]),
             Scenario::Null => bench.ceiling(args.rows)?,
             Scenario::Commands => bench.commands(args.rows)?,
             Scenario::Orders => {

@@ -13,8 +13,8 @@ pub struct Table {
     indexed: &'static [&'static str],
 }
 
-pub const EVENTS: Table = Table {
-    name: "Events",
+pub const VISITS: Table = Table {
+    name: "Visits",
     columns:
         "ID bigint NOT NULL PRIMARY KEY, Quantity int NOT NULL, Code varchar(20) NOT NULL, Name nvarchar(100) NULL,
         Total decimal(18, 2) NOT NULL, Score float NOT NULL, InsertDT datetime NULL, UpdateDT datetime NULL",

@@ -235,7 +235,9 @@ fn a_job_that_always_runs_out_of_time_keeps_publishing(lab: &Lab) -> Outcome {
     lab.source.exec(&format!("CREATE TABLE Parent (ID int PRIMARY KEY, InsertDT datetime, UpdateDT datetime); {T}"));
     lab.source.exec("ALTER TABLE T ADD ParentID int REFERENCES Parent (ID); CREATE TABLE #n (n int)");
     lab.source.insert("#n", (0..250).map(|n| n.to_string()));
-    lab.source.exec("INSERT INTO T (ID) SELECT a.n * 250 + b.n FROM #n AS a CROSS JOIN #n AS b; INSERT INTO Parent (ID) VALUES (0)");
+    lab.source.exec(
+        "INSERT INTO T (ID) SELECT a.n * 250 + b.n FROM #n AS a CROSS JOIN #n AS b; INSERT INTO Parent (ID) VALUES (0)",
+    );
     lab.all_tables(&format!("{PUBLISH}audit = 'off'"));
     lab.run();
     // As if a key check had begun in an earlier run. It gets no further in these.
