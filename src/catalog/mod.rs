@@ -1,5 +1,6 @@
 //! `sys.columns` and its relatives as typed values.
 
+mod databases;
 mod describe;
 mod model;
 mod partitions;
@@ -7,6 +8,7 @@ mod read;
 mod tracking;
 mod views;
 
+pub use databases::{ListedDatabase, list_databases};
 pub use describe::{describe, indexes_of_view};
 pub use model::{Catalog, Column, Database, Index, KeyConstraint, Special, Table};
 pub use partitions::Partitioning;

@@ -1,7 +1,7 @@
 //! Reads a whole catalog in one request, and a second if it has masked columns. The views are
 //! joined here, by id, which keeps the server's work linear in the number of tables.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -10,12 +10,25 @@ use serde::de::DeserializeOwned;
 use super::{Catalog, Column, Database, Index, KeyConstraint, Special, Table, Tracking, views::*};
 use crate::{
     server::{Connection, Dialect, Error, ResultSet, Server},
-    sql::{Collation, ColumnDef, Compression, ForeignKey, IndexDef, ObjectName, Size, SqlType, build::Builder},
+    sql::{Collation, ColumnDef, Compression, ForeignKey, IndexDef, ObjectName, Params, Size, SqlType, build::Builder},
 };
 
 impl Catalog {
     pub async fn read(server: &Server) -> Result<Self> {
-        let (mut connection, results) = read_views(server).await.context("cannot read the catalog")?;
+        Ok(Self::read_part(server, None).await?.0)
+    }
+
+    /// Reads only these schemas, unless a foreign key leads out of them. A database may have thousands.
+    pub async fn read_schemas(server: &Server, schemas: &BTreeSet<String>) -> Result<Self> {
+        match Self::read_part(server, Some(schemas)).await? {
+            (catalog, true) => Ok(catalog),
+            (_, false) => Self::read(server).await,
+        }
+    }
+
+    /// Also returns whether both ends of every foreign key were seen.
+    async fn read_part(server: &Server, schemas: Option<&BTreeSet<String>>) -> Result<(Self, bool)> {
+        let (mut connection, results) = read_views(server, schemas).await.context("cannot read the catalog")?;
         let dialect = connection.dialect();
         let [
             database,
@@ -62,32 +75,41 @@ impl Catalog {
             .iter()
             .filter_map(|row: &ObjectRow| Some((row.object_id, parts.table(row, schemas.get(&row.schema_id)?))))
             .collect();
-        let foreign_keys = keys.records()?.into_iter().filter_map(|row| parts.foreign_key(row, &tables)).collect();
-        Ok(Self::new(
-            Database::new(database, dialect),
-            schemas.into_values().collect(),
-            tables.into_values().collect(),
-            foreign_keys,
+        let foreign_keys: Vec<_> =
+            keys.records()?.into_iter().filter_map(|row| parts.foreign_key(row, &tables)).collect();
+        let (database, is_whole) = (Database::new(database, dialect), foreign_keys.len() == keys.rows.len());
+        Ok((
+            Self::new(database, schemas.into_values().collect(), tables.into_values().collect(), foreign_keys),
+            is_whole,
         ))
     }
 }
 
 /// The views wait for any table whose definition is being changed, as by an index build. They are
 /// then read uncommitted. That is harmless for a table of the job, since its rows stay locked.
-async fn read_views(server: &Server) -> Result<(Connection, Vec<ResultSet>), Error> {
+async fn read_views(
+    server: &Server,
+    schemas: Option<&BTreeSet<String>>,
+) -> Result<(Connection, Vec<ResultSet>), Error> {
     let mut connection = server.connect().await?;
     let optional = match connection.dialect().has_policies_and_tracking() {
         true => format!("{FILTERED_TABLES};{TRACKED_TABLES};{PAUSED_BUILDS}"),
         false => ["SELECT 0 WHERE 1 = 0"; 3].join("; "),
     };
+    let mut params = Params::default();
+    let schemas =
+        schemas.map(|names| names.iter().map(|name| format!("LOWER({})", params.bind(name.as_str()))).join(", "));
+    let queries = queries(schemas.as_deref()) + &optional;
     let results = match connection
-        .results(format!("SET LOCK_TIMEOUT 5000; {QUERIES}{optional}; SET LOCK_TIMEOUT 30000;"))
+        .results(params.clone().finish(format!("SET LOCK_TIMEOUT 5000; {queries}; SET LOCK_TIMEOUT 30000;")))
         .await
     {
         Err(error) if error.code() == Some(Error::LOCK_TIMEOUT) => {
             connection = server.connect().await?;
             connection.reserve();
-            connection.results(format!("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; {QUERIES}{optional}")).await
+            connection
+                .results(params.finish(format!("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; {queries}")))
+                .await
         }
         results => results,
     };

@@ -3,8 +3,15 @@
 use chrono::NaiveDateTime;
 use serde::Deserialize;
 
-/// One result for each struct below, in their order.
-pub(super) const QUERIES: &str = "
+/// One result for each struct below, in their order. `schemas` is a list of names, to which they keep.
+pub(super) fn queries(schemas: Option<&str>) -> String {
+    let schemas = schemas.map(|names| format!("(SELECT schema_id FROM sys.schemas WHERE LOWER(name) IN ({names}))"));
+    let in_schemas = schemas.as_ref().map_or("1 = 1".to_owned(), |ids| format!("schema_id IN {ids}"));
+    let [object, parent_object, referenced_object, parent, major] = ["object", "parent_object", "referenced_object", "parent", "major"].map(|owner| match schemas {
+        Some(_) => format!("{owner}_id IN (SELECT object_id FROM sys.tables WHERE {in_schemas} UNION ALL SELECT object_id FROM sys.views WHERE {in_schemas})"),
+        None => "1 = 1".to_owned(),
+    });
+    format!("
 SELECT CAST(@@SERVERNAME AS nvarchar(128)) AS server_name, CAST(DB_NAME() AS nvarchar(128)) AS name, create_date, snapshot_isolation_state,
     is_read_committed_snapshot_on, CAST(SERVERPROPERTY('EngineEdition') AS int) AS edition,
     CAST(SERVERPROPERTY('ProductMajorVersion') AS int) AS major_version,
@@ -13,43 +20,44 @@ SELECT CAST(@@SERVERNAME AS nvarchar(128)) AS server_name, CAST(DB_NAME() AS nva
     HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') AS may_view_definitions
 FROM sys.databases WHERE name = DB_NAME();
 
-SELECT schema_id, CAST(name AS nvarchar(128)) AS name FROM sys.schemas;
+SELECT schema_id, CAST(name AS nvarchar(128)) AS name FROM sys.schemas WHERE {in_schemas};
 
 SELECT object_id, schema_id, CAST(name AS nvarchar(128)) AS name, 0 AS is_view, is_memory_optimized, create_date AS defined, temporal_type
-FROM sys.tables WHERE is_ms_shipped = 0
-UNION ALL SELECT object_id, schema_id, CAST(name AS nvarchar(128)), 1, CAST(0 AS bit), modify_date, 0 FROM sys.views WHERE is_ms_shipped = 0;
+FROM sys.tables WHERE is_ms_shipped = 0 AND {in_schemas}
+UNION ALL SELECT object_id, schema_id, CAST(name AS nvarchar(128)), 1, CAST(0 AS bit), modify_date, 0 FROM sys.views WHERE is_ms_shipped = 0 AND {in_schemas};
 
 SELECT object_id, column_id, CAST(name AS nvarchar(128)) AS name, TYPE_NAME(system_type_id) AS base_type,
     TYPE_NAME(user_type_id) AS declared_type, max_length, precision, scale, collation_name,
     CAST(COLLATIONPROPERTY(collation_name, 'CodePage') AS int) AS code_page, is_nullable, is_identity, is_computed,
     generated_always_type, default_object_id, encryption_type, is_masked, is_sparse, is_hidden, is_ansi_padded
-FROM sys.columns WHERE is_column_set = 0 ORDER BY object_id, column_id;
+FROM sys.columns WHERE is_column_set = 0 AND {object} ORDER BY object_id, column_id;
 
 SELECT object_id, index_id, CAST(name AS nvarchar(128)) AS name, type AS kind, is_unique, is_primary_key, has_filter,
     CAST(filter_definition AS nvarchar(4000)) AS filter_definition, ignore_dup_key
-FROM sys.indexes WHERE is_disabled = 0 AND is_hypothetical = 0 ORDER BY object_id, index_id;
+FROM sys.indexes WHERE is_disabled = 0 AND is_hypothetical = 0 AND {object} ORDER BY object_id, index_id;
 
 SELECT object_id, index_id, column_id, key_ordinal, is_descending_key, is_included_column, partition_ordinal
-FROM sys.index_columns ORDER BY object_id, index_id, key_ordinal, column_id;
+FROM sys.index_columns WHERE {object} ORDER BY object_id, index_id, key_ordinal, column_id;
 
 SELECT parent_object_id, unique_index_id, CAST(name AS nvarchar(128)) AS name, is_system_named,
     CASE WHEN type = 'PK' THEN 1 ELSE 0 END AS is_primary_key
-FROM sys.key_constraints;
+FROM sys.key_constraints WHERE {parent_object};
 
 SELECT object_id, CAST(name AS nvarchar(128)) AS name, parent_object_id, referenced_object_id, is_not_trusted,
     delete_referential_action, update_referential_action
-FROM sys.foreign_keys WHERE is_disabled = 0 ORDER BY object_id;
+FROM sys.foreign_keys WHERE is_disabled = 0 AND ({parent_object} OR {referenced_object}) ORDER BY object_id;
 
 SELECT constraint_object_id, parent_column_id, referenced_column_id
-FROM sys.foreign_key_columns ORDER BY constraint_object_id, constraint_column_id;
+FROM sys.foreign_key_columns WHERE {parent_object} ORDER BY constraint_object_id, constraint_column_id;
 
-SELECT parent_id, CAST(name AS nvarchar(128)) AS name FROM sys.triggers WHERE is_disabled = 0;
+SELECT parent_id, CAST(name AS nvarchar(128)) AS name FROM sys.triggers WHERE is_disabled = 0 AND {parent};
 
 SELECT object_id, index_id, CAST(SUM(rows) AS bigint) AS row_count, MAX(CAST(data_compression AS int)) AS data_compression
-FROM sys.partitions GROUP BY object_id, index_id;
+FROM sys.partitions WHERE {object} GROUP BY object_id, index_id;
 
-SELECT major_id, CAST(value AS nvarchar(4000)) AS value FROM sys.extended_properties WHERE class = 1 AND name LIKE N'stagecopy %';
-";
+SELECT major_id, CAST(value AS nvarchar(4000)) AS value FROM sys.extended_properties WHERE class = 1 AND name LIKE N'stagecopy %' AND {major};
+")
+}
 
 #[derive(Deserialize)]
 pub(super) struct DatabaseRow {

@@ -62,22 +62,33 @@ pub enum Command {
         /// Stop after this long, as in 25m, and let the next run go on
         #[arg(long, value_name = "PERIOD")]
         max_time: Option<TimeLimit>,
+        /// Run again and again, as in 10s, until a signal comes
+        #[arg(long, value_name = "PERIOD", conflicts_with_all = ["full", "allow_mass_delete", "allow_new_source"])]
+        every: Option<TimeLimit>,
+        #[command(flatten)]
+        only: Only,
     },
     /// Compare every row; writes nothing
     Verify {
         /// Only these tables or patterns
         #[arg(value_name = "TABLE")]
         tables: Vec<Pattern>,
+        #[command(flatten)]
+        only: Only,
     },
     /// Stop copying these tables; their rows stay
     Retire {
-        #[arg(value_name = "TABLE", required = true)]
+        #[arg(value_name = "TABLE", required_unless_present = "database")]
         tables: Vec<Pattern>,
+        #[command(flatten)]
+        only: Only,
     },
     /// Have the next runs compare and repair these tables, and accept what made them fail
     Reload {
-        #[arg(value_name = "TABLE", required = true)]
+        #[arg(value_name = "TABLE", required_unless_present = "database")]
         tables: Vec<Pattern>,
+        #[command(flatten)]
+        only: Only,
     },
     /// Stream one query into one table, which is created if it is missing
     Copy(CopyArgs),
@@ -89,9 +100,14 @@ pub enum Command {
         /// Print metrics in the text format of Prometheus
         #[arg(long, conflicts_with = "json")]
         prometheus: bool,
+        #[command(flatten)]
+        only: Only,
     },
     /// Check connections, permissions and hazards; writes nothing
-    Check,
+    Check {
+        #[command(flatten)]
+        only: Only,
+    },
     /// Show the order of work, each table's mode and what a run will read; writes nothing
     Plan {
         /// Only these tables or patterns
@@ -100,6 +116,8 @@ pub enum Command {
         /// Print the statements too
         #[arg(long)]
         sql: bool,
+        #[command(flatten)]
+        only: Only,
     },
     /// Look at the source and write a job file
     Init {
@@ -112,6 +130,13 @@ pub enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Only {
+    /// Only this one of the job's databases, or those of a pattern; it may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub database: Vec<String>,
 }
 
 #[derive(Args)]

@@ -11,7 +11,7 @@ use indicatif::MultiProgress;
 use tokio::runtime::{Builder, Handle};
 
 use super::{
-    args::{Cli, Command, CopyArgs, Display},
+    args::{Cli, Command, CopyArgs, Display, Only},
     logging,
     output::{self, show},
     prometheus::Metrics,
@@ -66,9 +66,10 @@ fn without_secrets(mut error: clap::Error) -> clap::Error {
 }
 
 async fn execute(Cli { command, config, display }: Cli, progress: MultiProgress) -> Result<ExitCode> {
-    let job = || Job::load(&config);
+    let job = |only: Only| Job::load(&config)?.only_in(only.database);
+    let without_source = |only: Only| Job::load_without_source(&config)?.only_in(only.database);
     match command {
-        Command::Run { tables, full, allow_mass_delete, allow_new_source, max_time } => {
+        Command::Run { tables, full, allow_mass_delete, allow_new_source, max_time, every, only } => {
             let options = Options {
                 job_file: config.display().to_string(),
                 only: tables,
@@ -77,28 +78,34 @@ async fn execute(Cli { command, config, display }: Cli, progress: MultiProgress)
                 allow_new_source,
                 max_time: max_time.map(|limit| limit.0),
                 progress,
+                last_round: None,
             };
-            show(&run::run(&job()?, options, &stop_on_signal()?).await?, display)
+            let (job, stop) = (job(only)?, stop_on_signal()?);
+            let Some(period) = every else { return show(&run::run(&job, &options, &stop).await?, display) };
+            let tell = |round: Result<_>| {
+                _ = round
+                    .and_then(|report| show(&report, display))
+                    .unwrap_or_else(|error| output::fail(&error, display))
+            };
+            run::run_rounds(&job, &options, period.0, &stop, tell).await.map(|()| ExitCode::SUCCESS)
         }
         Command::Copy(args) => {
             let (job, request) = copy_request(args, &config, progress)?;
             show(&copy(&job, &request, &stop_on_signal()?).await?, display)
         }
-        Command::Retire { tables } => {
-            show(&maintain::retire(&Job::load_without_source(&config)?, &tables).await?, display)
-        }
-        Command::Reload { tables } => show(&maintain::reload(&job()?, &tables).await?, display),
-        Command::Verify { tables } => show(&inspect::verify(&job()?, &tables).await?, display),
-        Command::Status { max_lag, prometheus } => {
-            let overview = inspect::status(&Job::load_without_source(&config)?, max_lag.map(|period| period.0)).await?;
+        Command::Retire { tables, only } => show(&maintain::retire(&without_source(only)?, &tables).await?, display),
+        Command::Reload { tables, only } => show(&maintain::reload(&job(only)?, &tables).await?, display),
+        Command::Verify { tables, only } => show(&inspect::verify(&job(only)?, &tables).await?, display),
+        Command::Status { max_lag, prometheus, only } => {
+            let overview = inspect::status(&without_source(only)?, max_lag.map(|period| period.0)).await?;
             if prometheus {
                 show(&Metrics(overview), Display { quiet: false, ..display })
             } else {
                 show(&overview, display)
             }
         }
-        Command::Check => show(&inspect::check(&job()?).await?, display),
-        Command::Plan { tables, sql } => show(&inspect::preview(&job()?, &tables, sql).await?, display),
+        Command::Check { only } => show(&inspect::check(&job(only)?).await?, display),
+        Command::Plan { tables, sql, only } => show(&inspect::preview(&job(only)?, &tables, sql).await?, display),
         Command::Init { source, target } => show(&inspect::init(&config, &source, &target).await?, display),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -116,6 +123,11 @@ fn copy_request(args: CopyArgs, config: &Path, progress: MultiProgress) -> Resul
         Some((source, target)) => Job::between_strings(&source, &target)?,
         None => Job::load(config)?,
     };
+    if job.databases.is_some() {
+        return Err(Invalid(
+            "`copy` reads one database, and this job has `databases`; name it with --source and --target".to_owned(),
+        ));
+    }
     let query = args.query_file.as_deref().map(read_text).transpose()?.or(args.query).unwrap_or_default();
     let batch_rows = args.batch_rows.map(Into::into);
     let as_seen = args.as_seen || job.defaults.as_seen == Some(true);

@@ -6,6 +6,7 @@ mod logging;
 mod output;
 mod prometheus;
 mod signals;
+mod summary;
 mod text;
 
 pub use dispatch::main;

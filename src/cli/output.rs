@@ -43,7 +43,7 @@ pub fn show(result: &impl Shown, display: Display) -> Result<ExitCode> {
 
 fn exit_code(status: Status) -> ExitCode {
     ExitCode::from(match status {
-        Status::Ok => 0,
+        Status::Ok | Status::Waiting => 0,
         Status::Unfinished => 5,
         Status::Failed | Status::Skipped => 1,
     })

@@ -16,17 +16,18 @@ pub struct Metrics(pub Overview);
 /// A name, what it means, and its value for a table that has one.
 type Gauge = (&'static str, &'static str, fn(&TableStatus) -> Option<f64>);
 
-const GAUGES: [Gauge; 13] = [
+const GAUGES: [Gauge; 14] = [
     ("lag_seconds", "Age of the oldest data that the target may still hold.", |t| {
         Some(t.lag_seconds.map_or(f64::INFINITY, |s| s as f64))
     }),
     ("published_lag_seconds", "The same for the table's view, if it has one.", |t| {
         Some(t.published?.lag_seconds.map_or(f64::INFINITY, |s| s as f64))
     }),
+    ("period_seconds", "The table's `every`, by which it is meant to lag.", |t| Some(t.period_seconds as f64)),
     ("current_timestamp_seconds", "The moment up to which the target is current.", |t| {
         Some(t.current_to?.timestamp() as f64)
     }),
-    ("last_run_success", "1 if the last run made the table current.", |t| Some(f64::from(t.status == Status::Ok))),
+    ("last_run_success", "1 if the last run made the table current.", |t| Some(f64::from(t.status.is_done()))),
     ("last_run_duration_seconds", "Time that the last run spent on the table.", |t| {
         Some(t.last_run.as_ref()?.milliseconds as f64 / 1000.0)
     }),
@@ -65,9 +66,11 @@ impl Shown for Metrics {
                 .filter(|table| !table.switched_off)
                 .filter_map(|table| Some((table, value(table)?)))
             {
+                let database =
+                    table.database.iter().map(|name| format!(",database=\"{}\"", label(name))).collect::<String>();
                 let (job, table) = (label(&self.0.job), label(&table.name));
                 let value = if value.is_finite() { value.to_string() } else { "+Inf".to_owned() };
-                writeln!(text, "stagecopy_table_{name}{{copy_job=\"{job}\",table=\"{table}\"}} {value}").ok();
+                writeln!(text, "stagecopy_table_{name}{{copy_job=\"{job}\"{database},table=\"{table}\"}} {value}").ok();
             }
         }
         let last = self.0.runs.iter().find(|run| run.finished.is_some());

@@ -8,11 +8,15 @@ use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::output::Shown;
+use super::{
+    output::Shown,
+    summary::{by_table, errors, general, grouped, in_databases, messages, notes, some_of, tally},
+};
 use crate::{
-    inspect::{Checkup, Draft, Overview, Preview, PublishedTo, Severity, Verification},
+    inspect::{Checkup, Draft, Finding, Overview, Preview, PublishedTo, Severity, TablePreview, Verification},
+    job::Mode,
     maintain::Maintenance,
-    report::{Report, RunId, Status},
+    report::{Line, Report, RunId, Status},
 };
 
 /// A header that starts with `>` is right-aligned.
@@ -34,16 +38,23 @@ fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-fn named<'a>(errors: impl Iterator<Item = (&'a String, &'a Option<String>)>) -> Vec<String> {
-    errors
-        .flat_map(|(name, error)| {
-            error.iter().flat_map(|error| error.lines()).map(move |line| format!("{name}: {line}"))
-        })
-        .collect()
+fn sum<T>(tables: &[&T], part: impl Fn(&T) -> u64) -> String {
+    count(tables.iter().map(|table| part(table)).sum())
 }
 
-fn notes<'a>(tables: impl Iterator<Item = (&'a String, &'a Vec<String>)>) -> String {
-    tables.flat_map(|(name, notes)| notes.iter().map(move |note| format!("note: {name}: {note}\n"))).collect()
+fn sum_or_dash<T>(tables: &[&T], part: impl Fn(&T) -> Option<u64>) -> String {
+    or_dash(tables.iter().filter_map(|table| part(table)).reduce(u64::saturating_add).map(count))
+}
+
+fn statuses<T: Line>(tables: &[&T]) -> String {
+    tally(tables.iter().map(|table| table.status().word().to_owned()))
+}
+
+fn modes<T>(tables: &[&T], mode: fn(&T) -> Option<Mode>) -> String {
+    or_dash(
+        Some(tally(tables.iter().filter_map(|table| mode(table)).map(|mode| mode.to_string())))
+            .filter(|text| !text.is_empty()),
+    )
 }
 
 impl Shown for Report {
@@ -52,35 +63,39 @@ impl Shown for Report {
     }
 
     fn text(&self) -> String {
-        let rows = self.tables.iter().map(|t| {
-            let [read, inserted, updated, deleted, audited] =
-                [t.read, t.inserted, t.updated, t.deleted, t.audited].map(count);
+        let rows = by_table(&self.tables).into_iter().map(|all| {
             [
-                t.name.clone(),
-                or_dash(t.mode),
-                t.status.word().to_owned(),
-                read,
-                inserted,
-                updated,
-                deleted,
-                audited,
-                format!("{:.1}s", t.seconds),
+                all[0].name.clone(),
+                modes(&all, |t| t.mode),
+                statuses(&all),
+                sum(&all, |t| t.read),
+                sum(&all, |t| t.inserted),
+                sum(&all, |t| t.updated),
+                sum(&all, |t| t.deleted),
+                sum(&all, |t| t.audited),
+                format!("{:.1}s", all.iter().map(|t| t.seconds).sum::<f64>()),
             ]
         });
-        let notes = notes(self.tables.iter().map(|t| (&t.name, &t.notes)));
-        let ok = self.tables.iter().filter(|t| t.status == Status::Ok).count();
+        let notes = notes(&self.tables, |t| &t.notes);
+        let ok = self.tables.iter().filter(|t| t.status.is_done()).count();
         let summary =
             table(["table", "mode", "status", ">read", ">inserted", ">updated", ">deleted", ">audited", ">time"], rows);
         let retired = self.tables.iter().filter(|t| t.status == Status::Skipped && t.error.is_none()).count();
         let due = self.tables.len() - retired;
         let time = format!("{:.1}s ({:.1}s on the source)", self.seconds, self.receipt.source_seconds);
-        let held_back = self.tables.iter().any(|t| t.published == Some(false));
-        let notes =
-            notes + if held_back { "note: nothing was published, so the views show an earlier load\n" } else { "" };
+        let held_back = self.tables.iter().filter(|t| t.published == Some(false)).collect_vec();
+        let notes = match some_of(held_back.iter().filter_map(|t| t.database())) {
+            _ if held_back.is_empty() => notes,
+            none if none.is_empty() => notes + "note: nothing was published, so the views show an earlier load\n",
+            databases => format!(
+                "{notes}note: nothing was published of {databases}, so the views show an earlier load for those\n"
+            ),
+        };
+        let databases = in_databases(&self.tables);
         let total = match retired {
-            0 => format!("{ok} of {due} tables ok in {time}"),
+            0 => format!("{ok} of {due} tables{databases} ok in {time}"),
             _ if due == 0 => "nothing was copied, since every table is retired or switched off".to_owned(),
-            _ => format!("{ok} of {due} tables ok in {time}, and {retired} retired"),
+            _ => format!("{ok} of {due} tables{databases} ok in {time}, and {retired} retired"),
         };
         format!("{summary}{notes}{total}\n")
     }
@@ -89,11 +104,15 @@ impl Shown for Report {
         let RunId { job, source, target, started, load_id } = self.run.as_ref()?;
         let behind = self.tables.iter().filter(|t| t.error.is_some());
         let heading = format!(
-            "{} of {} tables not copied: {job}, {source} to {target}, {} UTC, load {load_id}\n",
+            "{} of {} tables{} not copied: {job}, {source} to {target}, {} UTC, load {load_id}\n",
             behind.clone().count(),
             self.tables.len(),
+            in_databases(&self.tables),
             started.format("%F %T")
         );
+        if self.tables.iter().any(|t| t.database.is_some()) {
+            return Some(heading + &self.problems().iter().map(|problem| format!("{problem}\n")).join(""));
+        }
         let tables_by_reason = behind
             .sorted_by_key(|t| (t.status != Status::Failed, &t.error))
             .chunk_by(|t| t.error.clone().unwrap_or_default());
@@ -112,10 +131,13 @@ impl Shown for Report {
             .filter(|t| self.error.is_none() || (t.status == Status::Failed && t.error != self.error));
         // A cause comes first, and the tables that it holds up share one line.
         let (failed, others): (Vec<_>, Vec<_>) = own_errors.partition(|t| t.status == Status::Failed);
+        if self.tables.iter().any(|t| t.database.is_some()) {
+            return self.error.iter().cloned().chain(errors(failed.into_iter().chain(others))).collect();
+        }
         let by_reason = others.into_iter().filter_map(|t| Some((t.error.as_ref()?, &t.name))).into_group_map();
         let held_up =
             by_reason.into_iter().sorted().map(|(reason, names)| format!("{}: {reason}", names.iter().join(", ")));
-        self.error.clone().into_iter().chain(named(failed.iter().map(|t| (&t.name, &t.error)))).chain(held_up).collect()
+        self.error.clone().into_iter().chain(errors(failed)).chain(held_up).collect()
     }
 }
 
@@ -125,40 +147,36 @@ impl Shown for Verification {
     }
 
     fn text(&self) -> String {
-        let rows = self.tables.iter().map(|t| {
-            let [read, missing, extra, different] = [t.read, t.missing, t.extra, t.different].map(count);
+        let rows = by_table(&self.tables).into_iter().map(|all| {
             [
-                t.name.clone(),
-                t.status.word().to_owned(),
-                read,
-                missing,
-                extra,
-                different,
-                or_dash(t.lag.map(count)),
-                or_dash(t.damage.map(count)),
+                all[0].name.clone(),
+                statuses(&all),
+                sum(&all, |t| t.read),
+                sum(&all, |t| t.missing),
+                sum(&all, |t| t.extra),
+                sum(&all, |t| t.different),
+                sum_or_dash(&all, |t| t.lag),
+                sum_or_dash(&all, |t| t.damage),
             ]
         });
         let mut text = table(["table", "status", ">rows", ">missing", ">extra", ">different", ">lag", ">damage"], rows);
-        for t in &self.tables {
-            let columns = t.columns.iter().cloned().collect_vec();
+        let differences = self.tables.iter().flat_map(|t| {
             let lists = [
-                ("first missing keys", &t.missing_keys),
-                ("first extra keys", &t.extra_keys),
-                ("first different keys", &t.different_keys),
-                ("columns that differ", &columns),
+                ("first missing keys", t.missing_keys.join(", ")),
+                ("first extra keys", t.extra_keys.join(", ")),
+                ("first different keys", t.different_keys.join(", ")),
+                ("columns that differ", t.columns.iter().join(", ")),
             ];
-            text.extend(
-                lists
-                    .iter()
-                    .filter(|(_, list)| !list.is_empty())
-                    .map(|(what, list)| format!("{}: {what}: {}\n", t.name, list.join(", "))),
-            );
-        }
-        for t in &self.tables {
-            text.extend(
-                t.deletes_held.iter().map(|why| format!("{}: a run will not delete the extra rows: {why}\n", t.name)),
-            );
-        }
+            lists
+                .into_iter()
+                .filter(|(_, list)| !list.is_empty())
+                .map(move |(what, list)| (t, format!("{what}: {list}")))
+        });
+        let held = self
+            .tables
+            .iter()
+            .filter_map(|t| Some((t, format!("a run will not delete the extra rows: {}", t.deletes_held.as_ref()?))));
+        text.extend(messages(differences.chain(held)).into_iter().map(|line| line + "\n"));
         let failed = self.tables.iter().filter(|t| t.status == Status::Failed).collect_vec();
         let checked = self.tables.iter().filter(|t| t.status != Status::Skipped).count();
         text += &format!(
@@ -184,7 +202,7 @@ impl Shown for Verification {
     }
 
     fn problems(&self) -> Vec<String> {
-        named(self.tables.iter().map(|t| (&t.name, &t.error)))
+        errors(&self.tables)
     }
 }
 
@@ -194,16 +212,17 @@ impl Shown for Checkup {
     }
 
     fn text(&self) -> String {
-        let lines = self.findings.iter().map(|finding| {
-            let fix = finding.fix.iter().flat_map(|fix| fix.lines()).map(|fix| format!("    {fix}\n")).join("");
-            format!(
-                "{}: {}: {}\n{fix}",
-                format!("{:?}", finding.severity).to_lowercase(),
-                finding.subject,
-                finding.problem
-            )
+        let in_general = |finding: &Finding, text: &str| general(text, finding.database.as_deref());
+        let alike = grouped(&self.findings, |f| (f.severity, f.subject.clone(), in_general(f, &f.problem)));
+        let lines = alike.iter().map(|all| {
+            let (first, databases) = (all[0], some_of(all.iter().filter_map(|finding| finding.database.as_deref())));
+            let shown = |text: &str| if all.len() > 1 { in_general(first, text) } else { text.to_owned() };
+            let fix = first.fix.iter().flat_map(|fix| fix.lines()).map(|fix| format!("    {}\n", shown(fix))).join("");
+            let subject =
+                if databases.is_empty() { first.subject.clone() } else { format!("{} in {databases}", first.subject) };
+            format!("{}: {subject}: {}\n{fix}", format!("{:?}", first.severity).to_lowercase(), shown(&first.problem))
         });
-        let of = |severity| self.findings.iter().filter(|finding| finding.severity == severity).count();
+        let of = |severity| alike.iter().filter(|all| all[0].severity == severity).count();
         format!(
             "{}tables: {}, errors: {}, warnings: {}\n",
             lines.format(""),
@@ -220,30 +239,46 @@ impl Shown for Preview {
     }
 
     fn text(&self) -> String {
-        let rows = self.tables.iter().map(|t| {
-            let name = if t.name == t.target { t.name.clone() } else { format!("{} -> {}", t.name, t.target) };
+        let groups = by_table(&self.tables);
+        let rows = groups.iter().map(|all| {
+            let target = if all.len() > 1 { general(&all[0].target, all[0].database()) } else { all[0].target.clone() };
+            // Each database has its own reasons and times.
+            let usual = |text: fn(&TablePreview) -> &String| match all.iter().map(|t| text(t)).all_equal_value() {
+                Ok(same) => same.clone(),
+                Err(_) => "by database".to_owned(),
+            };
             [
-                t.group.to_string(),
-                name,
-                or_dash(t.mode),
-                t.why.clone(),
-                t.key.clone(),
-                t.window.clone(),
-                or_dash(t.rows.map(count)),
-                or_dash(t.audit_rows.map(count)),
-                or_dash(t.deletes.map(count)),
-                or_dash(t.quiet_rows.map(count)),
+                all[0].group.to_string(),
+                if all[0].name == target || target.is_empty() {
+                    all[0].name.clone()
+                } else {
+                    format!("{} -> {target}", all[0].name)
+                },
+                modes(all, |t| t.mode),
+                usual(|t| &t.why),
+                usual(|t| &t.key),
+                usual(|t| &t.window),
+                sum_or_dash(all, |t| t.rows),
+                sum_or_dash(all, |t| t.audit_rows),
+                sum_or_dash(all, |t| t.deletes),
+                sum_or_dash(all, |t| t.quiet_rows),
             ]
         });
-        let sql =
-            self.tables.iter().filter(|t| !t.sql.is_empty()).map(|t| format!("\n-- {}\n{}", t.name, t.sql.join("")));
+        let sql = groups.iter().filter_map(|all| all.iter().find(|t| !t.sql.is_empty())).map(|t| {
+            format!(
+                "\n-- {}{}\n{}",
+                t.name,
+                t.database().map(|name| format!(" in {name}")).unwrap_or_default(),
+                t.sql.join("")
+            )
+        });
         table([">group", "table", "mode", "why", "key", "reads", ">rows", ">audit", ">deletes", ">quiet run"], rows)
-            + &notes(self.tables.iter().map(|t| (&t.name, &t.notes)))
+            + &notes(&self.tables, |t| &t.notes)
             + &sql.collect::<String>()
     }
 
     fn problems(&self) -> Vec<String> {
-        named(self.tables.iter().map(|t| (&t.name, &t.error)))
+        errors(&self.tables)
     }
 }
 
@@ -254,15 +289,20 @@ impl Shown for Overview {
 
     fn text(&self) -> String {
         let time = |at: Option<DateTime<Utc>>| or_dash(at.map(|at| at.format("%F %T")));
-        let tables = self.tables.iter().map(|t| {
+        let tables = by_table(&self.tables).into_iter().map(|all| {
+            // The database that is furthest behind stands for all.
+            let t = all.iter().min_by_key(|t| (t.switched_off, !t.late, t.current_to)).expect("a group is not empty");
             let lag = or_dash(
                 t.lag_seconds.map(|seconds| humantime::format_duration(Duration::from_secs(seconds.unsigned_abs()))),
             );
-            let result = match t.status {
-                _ if t.switched_off => "retired",
-                Status::Skipped if t.current_to.is_none() && t.error.is_none() => "none yet",
-                status => status.word(),
-            };
+            let result = tally(all.iter().map(|t| {
+                match t.status {
+                    _ if t.switched_off => "retired",
+                    Status::Skipped if t.current_to.is_none() && t.error.is_none() => "none yet",
+                    status => status.word(),
+                }
+                .to_owned()
+            }));
             let owed = match t.owes.first() {
                 _ if t.loading => ", loading".to_owned(),
                 _ if t.comparing => ", comparing".to_owned(),
@@ -283,9 +323,10 @@ impl Shown for Overview {
                 or_dash(t.audit_percent.map(|p| format!("{p}%"))) + if t.audit_overdue { " OVERDUE" } else { "" },
             ]
         });
-        let errors =
-            named(self.tables.iter().map(|t| (&t.name, &t.error))).into_iter().map(|line| line + "\n").join("");
-        let notes = notes(self.tables.iter().map(|t| (&t.name, &t.notes)));
+        let errors = errors(&self.tables).into_iter().map(|line| line + "\n").join("");
+        let notes = notes(&self.tables, |t| &t.notes);
+        let late = some_of(self.tables.iter().filter(|t| t.late).filter_map(Line::database));
+        let notes = if late.is_empty() { notes } else { format!("{notes}late: {late}\n") };
         let runs = self
             .runs
             .iter()
@@ -311,13 +352,13 @@ impl Shown for Maintenance {
     fn text(&self) -> String {
         let lines = self.tables.iter().flat_map(|t| {
             let costs = t.costs.iter().map(|cost| format!("the next run {cost}"));
-            costs.chain(t.done.clone()).map(|line| format!("{}: {line}\n", t.name))
+            costs.chain(t.done.clone()).map(move |line| (t, line))
         });
-        lines.collect()
+        messages(lines).into_iter().map(|line| line + "\n").collect()
     }
 
     fn problems(&self) -> Vec<String> {
-        named(self.tables.iter().map(|t| (&t.name, &t.error)))
+        errors(&self.tables)
     }
 }
 

@@ -23,7 +23,8 @@ impl Lock {
     pub async fn acquire(target: &Server, table: &ObjectName) -> Result<Self> {
         let mut connection = target.connect().await?;
         connection.reserve();
-        take(&mut connection, target, table, "Session", 1_000).await?;
+        let taken = take(&mut connection, target, table, "Session", 1_000).await;
+        taken.inspect_err(|_| connection.unreserve())?;
         Ok(Self { connection, is_claiming: false })
     }
 
@@ -42,8 +43,8 @@ impl Lock {
         table.sibling(format!("{} paused", table.name))
     }
 
-    pub fn is_claiming(&self) -> bool {
-        self.is_claiming
+    pub async fn is_held(&mut self) -> bool {
+        self.connection.execute("SELECT 1").await.is_ok()
     }
 
     /// Waits until no other job in this database is taking on a target, and keeps it so.
@@ -57,12 +58,25 @@ impl Lock {
 
     pub async fn end_claiming(&mut self, target: &Server) {
         if std::mem::take(&mut self.is_claiming) {
-            let mut params = Params::default();
-            let name = params.bind(resource(target, &claims()));
-            let text = format!("EXEC sp_releaseapplock @Resource = {name}, @LockOwner = 'Session';");
-            // If this fails, the connection is lost, and the lock with it.
-            self.connection.execute(params.finish(text)).await.ok();
+            self.give_up(target, &claims()).await;
         }
+    }
+
+    /// Gives the lock up, and keeps its connection for the next round.
+    pub async fn release(&mut self, target: &Server, table: &ObjectName) {
+        self.end_claiming(target).await;
+        self.give_up(target, table).await;
+        self.connection.unreserve();
+    }
+
+    async fn give_up(&mut self, target: &Server, table: &ObjectName) {
+        let mut params = Params::default();
+        let text = format!(
+            "EXEC sp_releaseapplock @Resource = {}, @LockOwner = 'Session';",
+            params.bind(resource(target, table))
+        );
+        // If this fails, the connection is closed, and the lock goes with it.
+        self.connection.execute(params.finish(text)).await.ok();
     }
 }
 

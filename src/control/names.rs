@@ -1,8 +1,9 @@
 //! The names of a job's own tables, and of one run in them.
 
 use crate::{
-    sql::{ObjectName, Params},
-    state::Time,
+    job::Job,
+    sql::{ObjectName, Params, same_name},
+    state::{ControlRow, Time},
 };
 
 #[derive(Debug, Clone)]
@@ -10,6 +11,10 @@ pub struct Control {
     pub table: ObjectName,
     pub(super) windows: ObjectName,
     pub(super) log: ObjectName,
+    /// The job has `databases`.
+    pub(super) is_fleet: bool,
+    /// With that, this is the one whose rows are meant, or `None` for all. Without it, this is the job's source.
+    pub(super) database: Option<String>,
 }
 
 impl Control {
@@ -18,7 +23,29 @@ impl Control {
             table: table.clone(),
             windows: table.sibling("LoadWindowControl"),
             log: table.sibling(format!("{}Log", table.name)),
+            is_fleet: false,
+            database: None,
         }
+    }
+
+    pub fn of<Source>(job: &Job<Source>) -> Self {
+        Self { is_fleet: job.databases.is_some(), database: job.database.clone(), ..Self::new(&job.control_table) }
+    }
+
+    pub fn in_database(&self, database: Option<String>) -> Self {
+        Self { database, ..self.clone() }
+    }
+
+    /// Returns what `SourceDatabase` holds in the job's rows.
+    pub(super) fn source_database(&self) -> Option<&str> {
+        self.database.as_deref().filter(|_| self.is_fleet)
+    }
+
+    /// A row stays with its database when `databases` comes or goes.
+    pub(super) fn has(&self, row: &ControlRow) -> bool {
+        let is_its_database = self.database.as_ref().zip(row.database.as_ref()).is_some_and(|(a, b)| same_name(a, b));
+        is_its_database
+            || if self.is_fleet { self.database.is_none() && row.database.is_some() } else { !row.is_of_fleet }
     }
 
     pub fn tables(&self) -> [ObjectName; 3] {

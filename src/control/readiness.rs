@@ -3,70 +3,75 @@
 //! `LoadProgress` has a row for each target and each set of constants. The view `LoadReady` takes
 //! the lowest of a target's rows, since a job only ever writes loads above its own row's.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use itertools::Itertools;
 
-use super::{Control, Load, lock};
+use super::{Control, Load};
 use crate::{
     catalog::Catalog,
     server::Server,
-    sql::{ObjectName, Params, text_literal},
+    sql::{ColumnDef, ObjectName, Params, Size, SqlType, Statement, ddl, text_literal},
     state::{Filling, State},
 };
 
 const HISTORY_FROM: &str = "HistoryFromLoadID";
+const SOURCE_DATABASE: &str = "SourceDatabase";
 
 pub struct Readiness<'a>(pub &'a Control);
 
+/// A table whose signal moves to the run's load.
+pub struct Ready {
+    pub control_id: i64,
+    pub target: String,
+}
+
 impl Readiness<'_> {
-    /// Returns the names of the table and of the view.
-    pub fn objects(&self) -> [ObjectName; 2] {
-        ["LoadProgress", "LoadReady"].map(|name| self.0.table.sibling(name))
+    /// Returns the names of the table, of the view, and of the view by database.
+    pub fn objects(&self) -> [ObjectName; 3] {
+        ["LoadProgress", "LoadReady", "LoadReadyByDatabase"].map(|name| self.0.table.sibling(name))
     }
 
-    /// Creates the two, or gives those of format 2 the column that they lack.
+    /// Creates them, or gives those of an earlier format the columns that they lack. Only `databases` needs the last.
     pub async fn create(&self, target: &Server, catalog: &Catalog) -> Result<()> {
-        let [table, view] = self.objects();
-        let query = format!(
-            "SELECT TargetTable, MIN(CompleteThroughLoadID) AS CompleteThroughLoadID, \
+        let [table, view, by_database] = self.objects();
+        let query = |keys: &str| {
+            format!(
+                "SELECT {keys}, MIN(CompleteThroughLoadID) AS CompleteThroughLoadID, \
              CASE WHEN COUNT(CurrentToUtc) = COUNT(*) THEN MIN(CurrentToUtc) END AS CurrentToUtc, \
-             CASE WHEN COUNT({HISTORY_FROM}) = COUNT(*) THEN MAX({HISTORY_FROM}) END AS {HISTORY_FROM} FROM {} GROUP BY TargetTable",
-            table.quoted()
-        );
-        let columns = format!(
-            "TargetTable nvarchar(520) NOT NULL, Constants nvarchar(4000) NOT NULL, ControlTable nvarchar(520) NOT NULL, \
-             ControlID int NOT NULL, CompleteThroughLoadID int NOT NULL, CurrentToUtc datetime2(3) NULL, {HISTORY_FROM} int NULL"
-        );
-        let definitions = [
-            (
-                &table,
-                format!("CREATE TABLE {} ({columns})", table.quoted()),
-                format!("ALTER TABLE {} ADD {HISTORY_FROM} int NULL;", table.quoted()),
-            ),
-            (
-                &view,
-                format!("CREATE VIEW {} AS {query}", view.quoted()),
-                catalog.database.dialect.alter_view(&view, &query),
-            ),
-        ];
-        for (name, create, alter) in definitions {
-            let id = format!("OBJECT_ID({})", text_literal(&name.quoted()));
-            let change = match catalog.table(name) {
-                None => format!("IF {id} IS NULL EXEC ({})", text_literal(&create)),
-                Some(held) if held.column(HISTORY_FROM).is_some() => continue,
-                Some(_) => format!(
-                    "IF NOT EXISTS (SELECT 1 FROM sys.columns WHERE object_id = {id} AND name = '{HISTORY_FROM}') BEGIN {alter} END"
-                ),
-            };
-            let mut connection = target.connect().await?;
-            connection.begin("").await?;
-            lock::take(&mut connection, target, &self.0.windows, "Transaction", 60_000).await?;
-            let refused =
-                || format!("cannot create {name}; the login needs CREATE TABLE, CREATE VIEW, and ALTER on the schema");
-            connection.execute(change).await.with_context(refused)?;
-            connection.commit("").await?;
+             CASE WHEN COUNT({HISTORY_FROM}) = COUNT(*) THEN MAX({HISTORY_FROM}) END AS {HISTORY_FROM} FROM {} GROUP BY {keys}",
+                table.quoted()
+            )
+        };
+        let (held, mut changes) = (catalog.table(&table), Vec::new());
+        let unless_there = |name: &ObjectName, create: String| {
+            catalog
+                .table(name)
+                .is_none()
+                .then(|| format!("IF OBJECT_ID({}) IS NULL {create}", text_literal(&name.quoted())))
+        };
+        let columns = "TargetTable nvarchar(520) NOT NULL, Constants nvarchar(4000) NOT NULL, ControlTable nvarchar(520) NOT NULL, \
+             ControlID int NOT NULL, CompleteThroughLoadID int NOT NULL, CurrentToUtc datetime2(3) NULL";
+        changes.extend(unless_there(&table, format!("CREATE TABLE {} ({columns})", table.quoted())));
+        let added = [(HISTORY_FROM, SqlType::Int), (SOURCE_DATABASE, SqlType::NChar(Size::Var(128)))];
+        let missing = added.into_iter().filter(|(name, _)| held.is_none_or(|table| table.column(name).is_none()));
+        changes.extend(missing.map(|(name, ty)| ddl::ensure_column(&table, &ColumnDef::plain(name, ty, true))));
+        changes.extend(unless_there(&view, ddl::define_view("CREATE", &view, &query("TargetTable"))));
+        let is_outdated = catalog.table(&view).is_some_and(|held| held.column(HISTORY_FROM).is_none());
+        changes.extend(is_outdated.then(|| catalog.database.dialect.alter_view(&view, &query("TargetTable"))));
+        if self.0.is_fleet {
+            let unindexed = ["ControlID", "TargetTable"]
+                .into_iter()
+                .filter(|column| held.is_none_or(|table| !table.has_index_led_by(column)));
+            changes.extend(unindexed.map(|column| ddl::ensure_index(&table, column)));
+            changes.extend(unless_there(
+                &by_database,
+                ddl::define_view("CREATE", &by_database, &query("TargetTable, SourceDatabase")),
+            ));
         }
-        Ok(())
+        let refused = format!(
+            "cannot create {table} and {view}; the login needs CREATE TABLE, CREATE VIEW, and ALTER on the schema"
+        );
+        self.0.define(target, changes.into_iter().map_into().collect(), refused).await
     }
 
     /// Writes the statements that hold a table's signal below this load, before the load writes a row.
@@ -78,36 +83,52 @@ impl Readiness<'_> {
         state: &State,
         params: &mut Params,
     ) -> String {
-        let ([progress, _], load, layout) = (self.objects().map(|name| name.quoted()), load.id, state.layout());
+        let ([progress, ..], load, layout) = (self.objects().map(|name| name.quoted()), load.id, state.layout());
         let constants = layout.shape.constants.iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
         let [control, name, constants] =
             [self.0.table.quoted(), target.to_string(), constants].map(|text| params.bind(text));
         let history_from = layout.past.first_load().map_or("NULL".to_owned(), |load| load.to_string());
         let complete = if state.fills().iter().any(|fill| fill.with == Filling::FirstLoad) { 0 } else { load - 1 };
+        let database = params.bind(self.0.source_database());
+        let rows = format!("SELECT 1 FROM {progress} WHERE TargetTable = {name}");
+        let update = format!(
+            "UPDATE {progress} SET ControlTable = {control}, ControlID = {control_id}, {SOURCE_DATABASE} = {database}, Constants = {constants}, \
+             {HISTORY_FROM} = {history_from} WHERE TargetTable = {name}"
+        );
+        // The first update is a seek. The second takes over the place of an earlier control row for the same rows.
         format!(
-            "IF (SELECT MIN(CompleteThroughLoadID) FROM {progress} WHERE TargetTable = {name}) >= {load} THROW 50003, \
-             'LoadReady is ahead of this load, so its rows could be skipped; if LoadWindowControl was reset, reseed it above LoadReady with DBCC CHECKIDENT', 1;
-             UPDATE {progress} SET ControlTable = {control}, ControlID = {control_id}, Constants = {constants}, {HISTORY_FROM} = {history_from}
-             WHERE TargetTable = {name} AND (ControlTable = {control} OR Constants = {constants});
-             IF @@ROWCOUNT = 0 INSERT INTO {progress} (TargetTable, Constants, ControlTable, ControlID, CompleteThroughLoadID, {HISTORY_FROM})
-             VALUES ({name}, {constants}, {control}, {control_id}, {complete}, {history_from});\n"
+            "IF EXISTS ({rows}) AND NOT EXISTS ({rows} AND CompleteThroughLoadID < {load}) THROW 50003, 'LoadReady is ahead of this load, so \
+             its rows could be skipped; if LoadWindowControl was reset, reseed it above LoadReady with DBCC CHECKIDENT', 1;
+             {update} AND ControlTable = {control} AND ControlID = {control_id};
+             IF @@ROWCOUNT = 0 BEGIN
+             {update} AND (Constants = {constants} OR ControlTable = {control} AND {SOURCE_DATABASE} IS NULL AND {database} IS NULL);
+             IF @@ROWCOUNT = 0 INSERT INTO {progress} (TargetTable, Constants, ControlTable, ControlID, {SOURCE_DATABASE}, CompleteThroughLoadID, {HISTORY_FROM})
+             VALUES ({name}, {constants}, {control}, {control_id}, {database}, {complete}, {history_from});
+             END;\n"
         )
     }
 
-    /// Writes the statement that moves the signal of one table, if the one before it has changed a row.
-    pub(super) fn advance(&self, load: &Load, control_id: i64, target: &str, params: &mut Params) -> String {
-        let ([progress, _], control) = (self.objects().map(|name| name.quoted()), self.0.table.quoted());
-        format!(
-            "IF @@ROWCOUNT = 1 UPDATE {progress} SET CompleteThroughLoadID = {}, CurrentToUtc = (SELECT CurrentToUtc FROM {control} WHERE ID = {control_id})
-             WHERE ControlTable = {} AND ControlID = {control_id} AND TargetTable = {};\n",
-            load.id,
-            params.bind(control.as_str()),
-            params.bind(target),
-        )
+    /// Moves the signal of these tables, which the run has released.
+    pub(super) fn advance(&self, load: &Load, tables: &[Ready]) -> Statement {
+        let ([progress, ..], control, mut params) =
+            (self.objects().map(|name| name.quoted()), self.0.table.quoted(), Params::default());
+        let (ours, is_latest) = (params.bind(control.as_str()), self.0.is_latest(load, &mut params));
+        let by_target = tables.iter().map(|table| (table.target.as_str(), table.control_id)).into_group_map();
+        let mut updates = by_target.into_iter().sorted().map(|(target, ids)| {
+            format!(
+                "UPDATE {progress} SET CompleteThroughLoadID = {}, CurrentToUtc = (SELECT c.CurrentToUtc FROM {control} AS c WHERE c.ID = ControlID)
+                 WHERE ControlTable = {ours} AND ControlID IN ({}) AND TargetTable = {};\n",
+                load.id,
+                ids.iter().join(", "),
+                params.bind(target),
+            )
+        });
+        let text = format!("IF {is_latest} BEGIN\n{}END;", updates.join(""));
+        params.finish(text)
     }
 
     pub(super) fn withdraw(&self, control_id: i64, params: &mut Params) -> String {
-        let ([progress, _], control) = (self.objects().map(|name| name.quoted()), params.bind(self.0.table.quoted()));
+        let ([progress, ..], control) = (self.objects().map(|name| name.quoted()), params.bind(self.0.table.quoted()));
         format!(
             "UPDATE {progress} SET CurrentToUtc = NULL WHERE ControlTable = {control} AND ControlID = {control_id} AND CurrentToUtc IS NOT NULL;\n"
         )
@@ -115,9 +136,19 @@ impl Readiness<'_> {
 
     /// Writes the statement that gives up the job's place for a target, if it has any places.
     pub fn release(&self, catalog: &Catalog, target: &ObjectName, params: &mut Params) -> String {
-        let ([progress, _], control, target) =
+        let ([progress, ..], control, target) =
             (self.objects(), params.bind(self.0.table.quoted()), params.bind(target.to_string()));
-        let rows = format!("FROM {} WHERE ControlTable = {control} AND TargetTable = {target}", progress.quoted());
+        let has_databases = catalog.table(&progress).is_some_and(|table| table.column(SOURCE_DATABASE).is_some());
+        let own = self
+            .0
+            .source_database()
+            .filter(|_| has_databases)
+            .map(|name| format!(" AND {SOURCE_DATABASE} = {}", params.bind(name)));
+        let rows = format!(
+            "FROM {} WHERE ControlTable = {control} AND TargetTable = {target}{}",
+            progress.quoted(),
+            own.unwrap_or_default()
+        );
         catalog.table(&progress).map(|_| format!("IF EXISTS (SELECT 1 {rows}) DELETE {rows};\n")).unwrap_or_default()
     }
 }

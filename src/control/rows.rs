@@ -14,7 +14,9 @@ use crate::{
     state::{ControlRow, ControlRows, SourceIdentity, State},
 };
 
-const FORMAT_VERSION: i64 = 3;
+const FORMAT_VERSION: i64 = 4;
+/// From this format on, a row has a token only while a run holds it.
+const RELEASES_TOKENS: i64 = 3;
 
 impl Control {
     /// The rows, from a table that may be missing.
@@ -44,15 +46,24 @@ impl Control {
         // The driver cannot read every code page.
         let text = TEXT_COLUMNS.iter().filter(|(column, _)| exists(column));
         let text = text.map(|(column, field)| format!("CAST({column} AS nvarchar(520)) AS {field}"));
-        let query = format!("SELECT {} FROM {} ORDER BY ID", plain.chain(text).join(", "), self.table.quoted());
-        let result = target.connect().await?.results(query).await?.pop().unwrap_or_default();
-        let rows = result.rows.iter().map(|row| self.parse(&result, row)).collect::<Result<_>>()?;
+        let mut params = Params::default();
+        let own = self.source_database().filter(|_| exists("SourceDatabase"));
+        let own = own.map(|name| format!(" WHERE SourceDatabase = {} OR SourceDatabase IS NULL", params.bind(name)));
+        let query = format!(
+            "SELECT {} FROM {}{} ORDER BY ID",
+            plain.chain(text).join(", "),
+            self.table.quoted(),
+            own.unwrap_or_default()
+        );
+        let result = target.connect().await?.results(params.finish(query)).await?.pop().unwrap_or_default();
+        let rows =
+            result.rows.iter().map(|row| self.parse(&result, row)).filter_ok(|row| self.has(row)).try_collect()?;
         Ok(ControlRows::new(self.table.clone(), rows))
     }
 
     /// Fails only if the row cannot even be named, or is of a later format.
     fn parse(&self, result: &ResultSet, row: &Row) -> Result<ControlRow> {
-        let Heading { id, source_object, source_name, format_version } =
+        let Heading { id, source_object, source_name, source_database, format_version } =
             result.record(row).map_err(|error| anyhow::anyhow!("cannot read {}: {error}", self.table))?;
         let version = format_version.unwrap_or(0);
         ensure!(
@@ -68,8 +79,10 @@ impl Control {
             .record(row)
             .map_err(|error| error.to_string())
             .and_then(|details: Details| details.fill(&mut parsed));
-        parsed.is_held &= version == FORMAT_VERSION;
+        parsed.is_held &= version >= RELEASES_TOKENS;
         parsed.is_mendable &= name.is_ok();
+        parsed.is_of_fleet = source_database.is_some();
+        parsed.database = source_database.or(parsed.source.as_ref().map(|source| source.database.clone()));
         parsed.damage =
             name.and(filled).err().map(|why| format!("its row in {} (ID {id}) cannot be used: {why}", self.table));
         Ok(parsed)
@@ -79,17 +92,18 @@ impl Control {
     pub async fn register(&self, target: &Server, tables: &[&Planned]) -> Result<()> {
         for tables in tables.chunks(300) {
             let mut params = Params::default();
+            let database = params.bind(self.source_database());
             let mut values = tables.iter().map(|table| {
                 let kind = if table.plan().is_some_and(|plan| plan.source.is_view) { "View" } else { "Table" };
                 let name = params.bind(table.name.quoted());
                 format!(
-                    "({}, {}, LEFT({name}, 255), '{kind}', {name}, GETDATE(), 'stagecopy', GETDATE(), 'stagecopy', 0)",
+                    "({}, {}, LEFT({name}, 255), '{kind}', {name}, GETDATE(), 'stagecopy', GETDATE(), 'stagecopy', 0, {database})",
                     table.relations.group, table.sequence
                 )
             });
             let text = format!(
                 "INSERT INTO {} (GroupSequence, ObjectSequence, SourceObject, SourceObjectType, SourceName, InsertDT, InsertedBy, \
-                 UpdateDT, UpdatedBy, IsDeleted) VALUES {}",
+                 UpdateDT, UpdatedBy, IsDeleted, SourceDatabase) VALUES {}",
                 self.table.quoted(),
                 values.join(", ")
             );
@@ -108,18 +122,19 @@ impl Control {
         end: NaiveDateTime,
         source: &SourceIdentity,
     ) -> Result<()> {
-        let was_cut_off = format!("RunToken IS NOT NULL AND FinishedDT IS NULL AND FormatVersion = {FORMAT_VERSION}");
+        let was_cut_off = format!("RunToken IS NOT NULL AND FinishedDT IS NULL AND FormatVersion >= {RELEASES_TOKENS}");
         for ids in ids.chunks(2000) {
             let mut params = Params::default();
             let text = format!(
                 "UPDATE {} SET PrevProcessingDT = {CURRENT_TO}, ProcessingDT = CAST({} AS datetime), StartedDT = NULL, FinishedDT = NULL, \
-                 RunToken = {}, SourceIdentity = {}, FormatVersion = {FORMAT_VERSION}, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy', \
+                 RunToken = {}, SourceIdentity = {}, SourceDatabase = {}, FormatVersion = {FORMAT_VERSION}, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy', \
                  LastOutcome = CASE WHEN {was_cut_off} THEN 'interrupted' ELSE LastOutcome END, LastRunUtc = CAST({} AS datetime2(7)) \
                  WHERE ID IN ({}) AND {}",
                 self.table.quoted(),
                 params.bind(end),
                 params.bind(load.token.as_str()),
                 params.bind(serde_json::to_string(source)?),
+                params.bind(self.source_database()),
                 params.bind(format!("{:.27}", load.began.format("%FT%T%.9f").to_string())),
                 ids.iter().join(", "),
                 self.is_latest(load, &mut params)
@@ -147,6 +162,21 @@ impl Control {
         Ok(target.connect().await?.execute(params.finish(text)).await?)
     }
 
+    /// Returns those of these column names that a run has met in any table. They stand as keys in the states.
+    pub async fn known_columns(&self, target: &Server, names: impl Iterator<Item = &String>) -> Result<Vec<String>> {
+        let mut known = Vec::new();
+        for name in names {
+            let mut params = Params::default();
+            let key = params.bind(serde_json::to_string(name)? + ":");
+            let query = format!(
+                "SELECT TOP (1) 1 FROM {} WHERE CHARINDEX(LOWER({key}), LOWER(SyncState)) > 0",
+                self.table.quoted()
+            );
+            known.extend(target.connect().await?.maybe_row(params.finish(query)).await?.map(|_| name.clone()));
+        }
+        Ok(known)
+    }
+
     /// Writes the statement that switches a table off. A run that has lost its lock can then write it no more.
     pub fn switch_off(&self, row: &ControlRow) -> String {
         format!(
@@ -160,9 +190,10 @@ impl Control {
 const CURRENT_TO: &str = "CASE WHEN FinishedDT IS NULL THEN PrevProcessingDT ELSE ProcessingDT END";
 
 /// Each column, and the field of [`Heading`] or [`Details`] that it is read into.
-const PLAIN_COLUMNS: [(&str, &str); 18] = [
+const PLAIN_COLUMNS: [(&str, &str); 19] = [
     ("ID", "id"),
     ("SourceName", "source_name"),
+    ("SourceDatabase", "source_database"),
     ("FormatVersion", "format_version"),
     ("GroupSequence", "group_sequence"),
     ("ObjectSequence", "object_sequence"),
@@ -193,6 +224,7 @@ struct Heading {
     id: i64,
     source_object: Option<String>,
     source_name: Option<String>,
+    source_database: Option<String>,
     format_version: Option<i64>,
 }
 

@@ -7,10 +7,10 @@ use chrono::{DateTime, FixedOffset, NaiveDateTime, Utc};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Control, Load, Publication, Readiness};
+use super::{Control, Load, Publication, Readiness, Ready};
 use crate::{
     catalog::{Catalog, Table},
-    server::{Receipt, Server, scalar},
+    server::{Connection, Receipt, Server, scalar},
     sql::{Params, SqlType, within_datetime},
     state::ControlRow,
 };
@@ -19,7 +19,6 @@ use crate::{
 pub struct Outcome<'a> {
     pub control_id: Option<i64>,
     pub name: &'a str,
-    pub target: &'a str,
     pub mode: Option<String>,
     pub status: &'a str,
     /// These count the rows read, inserted, updated and deleted.
@@ -28,10 +27,22 @@ pub struct Outcome<'a> {
     pub source_milliseconds: u64,
     pub error: Option<&'a str>,
     pub notes: &'a [String],
-    /// The table's signal moves to this load.
-    pub is_ready: bool,
-    /// So does its view.
+    /// The table's view moves to this load.
     pub is_published: bool,
+    /// A round of `run --every` leaves a table out of the log if it has nothing new to say.
+    pub is_logged: bool,
+}
+
+/// What a run as a whole leaves behind.
+#[derive(Default)]
+pub struct Closing<'a> {
+    pub outcome: &'a str,
+    pub receipt: Receipt,
+    pub ready: &'a [Ready],
+    /// This earlier round changed nothing, and the row of this one takes its place.
+    pub replaces: Option<i64>,
+    /// Some control rows may have been dropped in the middle of their work.
+    pub is_cut_off: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +63,8 @@ pub struct PastRun {
 pub struct LoggedRun {
     #[serde(skip_serializing)]
     pub source_name: String,
+    #[serde(skip_serializing)]
+    pub source_database: Option<String>,
     pub rows_read: u64,
     pub rows_inserted: u64,
     pub rows_updated: u64,
@@ -85,74 +98,30 @@ impl RunLog<'_> {
             params.bind(end.naive_local()),
         );
         let text = format!(
-            "UPDATE {windows} SET Outcome = 'interrupted' WHERE ControlTable = {ours} AND Outcome = 'running';
+            "UPDATE {windows} SET Outcome = 'interrupted' WHERE Outcome = 'running'
+             AND LoadID = (SELECT TOP (1) LoadID FROM {windows} WHERE ControlTable = {ours} ORDER BY LoadID DESC);
              INSERT INTO {windows} ({id_column}LoadFrom, LoadTo, Outcome, ControlTable, RunToken, StartedUtc)
              SELECT {id}CAST({from} AS datetime), CAST({to} AS datetime), 'running', {ours}, {run}, SYSUTCDATETIME();
-             SELECT LoadID FROM {windows} WHERE RunToken = {run};"
+             SELECT TOP (1) LoadID FROM {windows} WHERE RunToken = {run} ORDER BY LoadID DESC;"
         );
         let id = target.connect().await?.value(params.finish(text)).await?;
         Ok(Load { id, token, began: end.to_utc() })
     }
 
     /// Writes each table's result, and the run's. Doing so twice changes nothing.
-    pub async fn close(
-        &self,
-        target: &Server,
-        load: &Load,
-        tables: &[Outcome<'_>],
-        outcome: &str,
-        receipt: Receipt,
-    ) -> Result<()> {
-        let Load { id, token, .. } = load;
-        let (control, log) = (self.0.table.quoted(), self.0.log.quoted());
-        let mut connection = target.connect().await?;
-        let closed =
-            format!("SELECT 1 FROM {} WHERE LoadID = {id} AND FinishedUtc IS NOT NULL", self.0.windows.quoted());
-        if !connection.begin(&closed).await?.is_empty() {
+    pub async fn close(&self, target: &Server, load: &Load, tables: &[Outcome<'_>], run: &Closing<'_>) -> Result<()> {
+        let (Load { id, token, .. }, Closing { outcome, receipt, .. }) = (load, run);
+        let (mut connection, windows) = (target.connect().await?, self.0.windows.quoted());
+        if !connection
+            .begin(&format!("SELECT 1 FROM {windows} WHERE LoadID = {id} AND FinishedUtc IS NOT NULL"))
+            .await?
+            .is_empty()
+        {
             return Ok(());
         }
-        for tables in tables.chunks(250) {
-            let mut params = Params::default();
-            let (mut script, mut entries, mut plain) = (String::new(), Vec::new(), Vec::new());
-            // Without its token, a commit of this run that is still on its way fails.
-            let release = |rows: &str, outcome: &str, error: &str, notes: &str| {
-                let turn = if outcome == "ok" { ", LastTurnUtc = NULL" } else { "" };
-                format!(
-                    "UPDATE {control} SET RunToken = NULL, LastOutcome = '{outcome}', LastError = {error}, LastNotes = {notes}{turn} \
-                     WHERE ID IN ({rows}) AND RunToken LIKE '{token}%';\n"
-                )
-            };
-            for table in tables {
-                let (name, mode, error) =
-                    (params.bind(table.name), params.bind(table.mode.clone()), params.bind(table.error));
-                let notes = params.bind((!table.notes.is_empty()).then(|| table.notes.join("\n")));
-                let (status, rows) = (table.status, table.rows.iter().join(", "));
-                entries.push(format!(
-                    "({id}, {name}, {mode}, '{status}', {rows}, {}, {}, {error}, {notes})",
-                    table.milliseconds, table.source_milliseconds
-                ));
-                match table.control_id {
-                    Some(row) if table.error.is_none() && table.notes.is_empty() && !table.is_ready => plain.push(row),
-                    Some(row) => {
-                        script += &release(&row.to_string(), status, &error, &notes);
-                        script.extend(
-                            table.is_ready.then(|| Readiness(self.0).advance(load, row, table.target, &mut params)),
-                        );
-                    }
-                    None => {}
-                }
-            }
-            script.extend((!plain.is_empty()).then(|| release(&plain.iter().join(", "), "ok", "NULL", "NULL")));
-            script += &format!(
-                "INSERT INTO {log} (LoadID, SourceName, Mode, Outcome, RowsRead, RowsInserted, RowsUpdated, RowsDeleted, Milliseconds, SourceMilliseconds, Error, Notes) VALUES {};",
-                entries.join(", ")
-            );
-            connection.execute(params.finish(script)).await?;
-        }
-        let published =
-            tables.iter().filter(|table| table.is_published).filter_map(|table| table.control_id).collect_vec();
-        for ids in published.chunks(2000) {
-            connection.execute(Publication(self.0).advance(load, ids)).await?;
+        self.write(&mut connection, load, tables).await?;
+        for tables in run.ready.chunks(500) {
+            connection.execute(Readiness(self.0).advance(load, tables)).await?;
         }
         let millis = |seconds: f64| (seconds * 1000.0) as u64;
         let [time, cpu, reads] = [
@@ -161,12 +130,74 @@ impl RunLog<'_> {
             receipt.source_logical_reads,
         ]
         .map(|figure| figure.map_or("NULL".to_owned(), |figure| figure.to_string()));
-        let close = format!(
-            "UPDATE {} SET Outcome = '{outcome}', FinishedUtc = SYSUTCDATETIME(), SourceMilliseconds = {time}, \
-             SourceCpuMilliseconds = {cpu}, SourceLogicalReads = {reads} WHERE LoadID = {id};\n",
-            self.0.windows.quoted()
+        let mut close = format!(
+            "UPDATE {windows} SET Outcome = '{outcome}', FinishedUtc = SYSUTCDATETIME(), SourceMilliseconds = {time}, \
+             SourceCpuMilliseconds = {cpu}, SourceLogicalReads = {reads} WHERE LoadID = {id};\n"
         );
+        close.extend(run.replaces.map(|earlier| format!("DELETE FROM {windows} WHERE LoadID = {earlier};\n")));
+        close.extend(run.is_cut_off.then(|| {
+            format!(
+                "UPDATE {} SET RunToken = NULL, LastOutcome = 'interrupted' WHERE RunToken LIKE '{token}%';\n",
+                self.0.table.quoted()
+            )
+        }));
         connection.commit(&close).await?;
+        Ok(())
+    }
+
+    /// Writes the results of one of the job's databases. Doing so twice changes nothing, once they have control rows.
+    pub async fn close_database(&self, target: &Server, load: &Load, tables: &[Outcome<'_>]) -> Result<()> {
+        let mut connection = target.connect().await?;
+        let held = tables.iter().find_map(|table| table.control_id).map_or("SELECT 1".to_owned(), |row| {
+            format!("SELECT 1 FROM {} WHERE ID = {row} AND RunToken LIKE '{}%'", self.0.table.quoted(), load.token)
+        });
+        if !connection.begin(&held).await?.is_empty() {
+            self.write(&mut connection, load, tables).await?;
+        }
+        connection.commit("").await?;
+        Ok(())
+    }
+
+    /// Releases the tables' control rows, logs them, and moves their views.
+    async fn write(&self, connection: &mut Connection, load: &Load, tables: &[Outcome<'_>]) -> Result<()> {
+        let (Load { id, token, .. }, control, log) = (load, self.0.table.quoted(), self.0.log.quoted());
+        for tables in tables.chunks(250) {
+            let mut params = Params::default();
+            let (database, mut entries, mut results) = (params.bind(self.0.source_database()), Vec::new(), Vec::new());
+            for table in tables {
+                let (status, error) = (table.status, params.bind(table.error));
+                let notes = params.bind((!table.notes.is_empty()).then(|| table.notes.join("\n")));
+                if table.is_logged {
+                    let (name, mode, rows) =
+                        (params.bind(table.name), params.bind(table.mode.clone()), table.rows.iter().join(", "));
+                    let (time, source_time) = (table.milliseconds, table.source_milliseconds);
+                    entries.push(format!("({id}, {database}, {name}, {mode}, '{status}', {rows}, {time}, {source_time}, {error}, {notes})"));
+                }
+                results.extend(table.control_id.map(|row| ((status, error, notes), row)));
+            }
+            // Without its token, a commit of this run that is still on its way fails.
+            let releases = results.into_iter().into_group_map().into_iter().sorted().map(|((status, error, notes), rows)| {
+                let turn = if status == "ok" { ", LastTurnUtc = NULL" } else { "" };
+                format!(
+                    "UPDATE {control} SET RunToken = NULL, LastOutcome = '{status}', LastError = {error}, LastNotes = {notes}{turn} \
+                     WHERE ID IN ({}) AND RunToken LIKE '{token}%';\n",
+                    rows.iter().join(", ")
+                )
+            });
+            let insert = (!entries.is_empty()).then(|| format!(
+                "INSERT INTO {log} (LoadID, SourceDatabase, SourceName, Mode, Outcome, RowsRead, RowsInserted, RowsUpdated, RowsDeleted, \
+                 Milliseconds, SourceMilliseconds, Error, Notes) VALUES {};",
+                entries.join(", ")
+            ));
+            if let Some(script) = releases.chain(insert).reduce(|script, more| script + &more) {
+                connection.execute(params.finish(script)).await?;
+            }
+        }
+        let published =
+            tables.iter().filter(|table| table.is_published).filter_map(|table| table.control_id).collect_vec();
+        for ids in published.chunks(2000) {
+            connection.execute(Publication(self.0).advance(load, ids)).await?;
+        }
         Ok(())
     }
 
@@ -179,23 +210,44 @@ impl RunLog<'_> {
         error: &str,
         is_out_of_time: bool,
     ) -> Result<()> {
-        let (of_tables, of_run) = if is_out_of_time { ("unfinished", "unfinished") } else { ("not started", "failed") };
         // The source has not said what time it is, so the run's window is empty.
         let from = within_datetime(
             rows.iter().filter_map(|row| row.processed_to).min().unwrap_or(DateTime::UNIX_EPOCH.naive_utc()),
         );
         let load = self.open(target, catalog, Some(from), from.and_utc().into()).await?;
-        for rows in rows.chunks(2000) {
+        self.record_unstarted(target, &load, &rows.iter().map(|row| row.id).collect_vec(), error, is_out_of_time)
+            .await?;
+        self.close(
+            target,
+            &load,
+            &[],
+            &Closing { outcome: if is_out_of_time { "unfinished" } else { "failed" }, ..Closing::default() },
+        )
+        .await
+    }
+
+    /// Says in these control rows why the run did not begin on them.
+    pub async fn record_unstarted(
+        &self,
+        target: &Server,
+        load: &Load,
+        ids: &[i64],
+        error: &str,
+        is_out_of_time: bool,
+    ) -> Result<()> {
+        for ids in ids.chunks(2000) {
             let mut params = Params::default();
             let text = format!(
-                "UPDATE {} SET RunToken = NULL, LastOutcome = '{of_tables}', LastError = {}, LastNotes = NULL WHERE ID IN ({})",
+                "UPDATE {} SET RunToken = NULL, LastOutcome = '{}', LastError = {}, LastNotes = NULL WHERE ID IN ({}) AND {}",
                 self.0.table.quoted(),
+                if is_out_of_time { "unfinished" } else { "not started" },
                 params.bind(error),
-                rows.iter().map(|row| row.id).join(", ")
+                ids.iter().join(", "),
+                self.0.is_latest(load, &mut params)
             );
             target.connect().await?.execute(params.finish(text)).await?;
         }
-        self.close(target, &load, &[], of_run, Receipt::default()).await
+        Ok(())
     }
 
     /// Deletes the log of runs that began longer ago than `retention`, a little at a time.
@@ -231,22 +283,25 @@ impl RunLog<'_> {
         Ok(first.map(|row| scalar(&row[0])).transpose()?.unwrap_or(known))
     }
 
-    /// Returns each table's newest entry. Only the end of the log is read, however long it is.
-    pub async fn last_logged(&self, target: &Server, catalog: &Catalog) -> Result<Vec<LoggedRun>> {
+    /// Returns the newest entry of each of so many tables. Only the end of the log is read, however long it is.
+    pub async fn last_logged(&self, target: &Server, catalog: &Catalog, tables: usize) -> Result<Vec<LoggedRun>> {
         let Some(table) = catalog.table(&self.0.log) else { return Ok(Vec::new()) };
-        let (log, cost) = (self.0.log.quoted(), costs(table));
+        let (log, cost, newest) = (self.0.log.quoted(), later_columns(table), 50_000.max(2 * tables));
+        let keys = if table.column("SourceDatabase").is_some() { "SourceDatabase, SourceName" } else { "SourceName" };
         let query = format!(
             "SELECT SourceName AS source_name, RowsRead AS rows_read, RowsInserted AS rows_inserted, RowsUpdated AS rows_updated, \
              RowsDeleted AS rows_deleted, Milliseconds AS milliseconds{cost} FROM {log} WHERE LogID IN \
-             (SELECT MAX(LogID) FROM (SELECT TOP (50000) LogID, SourceName FROM {log} ORDER BY LogID DESC) AS newest GROUP BY SourceName)"
+             (SELECT MAX(LogID) FROM (SELECT TOP ({newest}) LogID, {keys} FROM {log} ORDER BY LogID DESC) AS newest GROUP BY {keys})"
         );
-        Ok(target.connect().await?.records(query).await?)
+        let mut logged: Vec<LoggedRun> = target.connect().await?.records(query).await?;
+        logged.retain(|run| self.0.source_database().is_none_or(|own| run.source_database.as_deref() == Some(own)));
+        Ok(logged)
     }
 
     /// Returns the last five runs, the newest first.
     pub async fn recent_runs(&self, target: &Server, catalog: &Catalog) -> Result<Vec<PastRun>> {
         let table = catalog.table(&self.0.windows).filter(|table| table.column("FinishedUtc").is_some());
-        let Some(cost) = table.map(costs) else { return Ok(Vec::new()) };
+        let Some(cost) = table.map(later_columns) else { return Ok(Vec::new()) };
         let mut params = Params::default();
         let text = format!(
             "SELECT TOP (5) LoadID AS id, StartedUtc AS started, FinishedUtc AS finished, CAST(Outcome AS nvarchar(20)) AS outcome{cost} FROM {} WHERE ControlTable = {} ORDER BY LoadID DESC",
@@ -258,8 +313,9 @@ impl RunLog<'_> {
 }
 
 /// Continues a select list. A table that no run of this release has written lacks these columns.
-fn costs(table: &Table) -> String {
+fn later_columns(table: &Table) -> String {
     let columns = [
+        ("SourceDatabase", "source_database"),
         ("SourceMilliseconds", "source_milliseconds"),
         ("SourceCpuMilliseconds", "source_cpu_milliseconds"),
         ("SourceLogicalReads", "source_logical_reads"),

@@ -46,6 +46,7 @@ const PROCESSING: Layout = Layout {
         ("LastNotes", "nvarchar(max)"),
         ("LastRunUtc", "datetime2(7)"),
         ("Reload", "nvarchar(max)"),
+        ("SourceDatabase", "nvarchar(128)"),
     ],
 };
 
@@ -81,7 +82,7 @@ const LOG: Layout = Layout {
         ("Milliseconds", "bigint NOT NULL"),
         ("Error", "nvarchar(max) NULL"),
     ],
-    added: &[("Notes", "nvarchar(max)"), ("SourceMilliseconds", "bigint")],
+    added: &[("Notes", "nvarchar(max)"), ("SourceMilliseconds", "bigint"), ("SourceDatabase", "nvarchar(128)")],
 };
 
 fn layouts(control: &Control) -> [(&ObjectName, Layout); 3] {
@@ -104,25 +105,33 @@ pub fn check_layouts(control: &Control, catalog: &Catalog) -> Result<()> {
 
 pub async fn create_tables(control: &Control, target: &Server, catalog: &Catalog) -> Result<()> {
     let schema = (!catalog.has_schema(&control.table.schema)).then(|| ddl::ensure_schema(&control.table.schema).into());
+    // Each database reads its own rows, and must not pay for those of all.
+    let lacks_index =
+        control.is_fleet && catalog.table(&control.table).is_none_or(|table| !table.has_index_led_by("SourceDatabase"));
     let changes = schema
         .into_iter()
         .chain(layouts(control).iter().filter_map(|(name, layout)| layout.change(name, catalog)))
+        .chain(lacks_index.then(|| ddl::ensure_index(&control.table, "SourceDatabase").into()))
         .collect_vec();
-    if changes.is_empty() {
-        return Ok(());
+    let refused = "cannot create the control tables; the login needs CREATE TABLE, and ALTER on their schema";
+    control.define(target, changes, refused.to_owned()).await
+}
+
+impl Control {
+    /// Jobs with control tables of their own share the schema and the other tables in it, and may start together.
+    pub(super) async fn define(&self, target: &Server, changes: Vec<Statement>, refused: String) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut connection = target.connect().await?;
+        connection.begin("").await?;
+        lock::take(&mut connection, target, &self.windows, "Transaction", 60_000).await?;
+        for change in changes {
+            connection.execute(change).await.with_context(|| refused.clone())?;
+        }
+        connection.commit("").await?;
+        Ok(())
     }
-    // Jobs with control tables of their own share the schema and the history, and may start together.
-    let mut connection = target.connect().await?;
-    connection.begin("").await?;
-    lock::take(&mut connection, target, &control.windows, "Transaction", 60_000).await?;
-    for change in changes {
-        connection
-            .execute(change)
-            .await
-            .context("cannot create the control tables; the login needs CREATE TABLE, and ALTER on their schema")?;
-    }
-    connection.commit("").await?;
-    Ok(())
 }
 
 impl Layout {

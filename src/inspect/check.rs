@@ -12,10 +12,10 @@ use crate::{
     control::RunLog,
     job::{Job, Login},
     plan::{Planned, Standing, TablePlan},
-    report::Status,
+    report::{PerDatabase, Status},
     server::{Error, OpenTransactions, Pause},
     sql::quote,
-    survey::{Consent, Servers, Survey, admit, check_keys},
+    survey::{Consent, Servers, Survey, admit, check_keys, each_database},
 };
 
 #[derive(Debug, Serialize)]
@@ -27,6 +27,8 @@ pub struct Checkup {
 
 #[derive(Debug, Serialize)]
 pub struct CheckedTable {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub name: String,
     pub status: Status,
 }
@@ -37,15 +39,57 @@ pub async fn check(job: &Job) -> Result<Checkup> {
         (Err(source), Err(target)) => return Err(anyhow!(target).context(format!("{source}\nand"))),
         (source, target) => drop((source?, target?)),
     }
-    let survey = Survey::take(job, &servers, &[]).await?;
+    let Checkup { tables, mut findings, .. } = each_database(job, &servers, check_database).await?;
+    let mut of_the_job = Findings::default();
+    match Pause::new(job, &servers.home).ask().await {
+        Ok(false) => {}
+        Ok(true) => of_the_job.add(Severity::Note, Subject::Source, "pause_when holds now, so a run would wait", None),
+        Err(error) => of_the_job.add_error(Subject::Source, error),
+    }
+    findings.extend(of_the_job.fold());
+    findings.sort_by_key(|finding| finding.severity);
+    Ok(Checkup::new(tables, findings))
+}
+
+impl Checkup {
+    fn new(tables: Vec<CheckedTable>, findings: Vec<Finding>) -> Self {
+        Self {
+            status: Status::ok_if(findings.iter().all(|finding| finding.severity != Severity::Error)),
+            tables,
+            findings,
+        }
+    }
+}
+
+impl PerDatabase for Checkup {
+    fn failed(error: String) -> Self {
+        let mut findings = Findings::default();
+        findings.add(Severity::Error, Subject::Source, error, None);
+        Self::new(Vec::new(), findings.fold())
+    }
+
+    fn in_database(mut self, database: &str) -> Self {
+        let places = self
+            .tables
+            .iter_mut()
+            .map(|table| &mut table.database)
+            .chain(self.findings.iter_mut().map(|finding| &mut finding.database));
+        places.for_each(|place| *place = Some(database.to_owned()));
+        self
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        self.tables.extend(other.tables);
+        self.findings.extend(other.findings);
+        self
+    }
+}
+
+async fn check_database(job: &Job, servers: &Servers) -> Result<Checkup> {
+    let survey = Survey::take(job, servers, &[]).await?;
     let (reader, writer) = (user(&job.source.login), user(&job.target.login));
     let mut findings = Findings::default();
     check_databases(&survey, reader, writer, &mut findings);
-    match Pause::new(job, &servers.source).ask().await {
-        Ok(false) => {}
-        Ok(true) => findings.add(Severity::Note, Subject::Source, "pause_when holds now, so a run would wait", None),
-        Err(error) => findings.add_error(Subject::Source, error),
-    }
     for permission in permissions::missing(job, &servers.target, &survey).await? {
         findings.add(
             Severity::Error,
@@ -59,26 +103,21 @@ pub async fn check(job: &Job) -> Result<Checkup> {
         let errors = findings.errors();
         match &table.standing {
             Standing::SwitchedOff => {}
-            Standing::Runnable(plan) => check_table(&servers, &survey, table, plan, reader, &mut findings).await,
+            Standing::Runnable(plan) => check_table(servers, &survey, table, plan, reader, &mut findings).await,
             Standing::Refused(refusal) | Standing::Gone(refusal) => {
                 findings.add_problems(Severity::Error, Subject::Table(&table.name, 0), &refusal.0)
             }
         }
         let status = Status::ok_if(findings.errors() == errors);
-        tables.push(CheckedTable { name: table.name.to_string(), status });
+        tables.push(CheckedTable { database: None, name: table.name.to_string(), status });
     }
     hints::about_dearest_tables(
         &survey,
-        &RunLog(&survey.control).last_logged(&servers.target, &survey.target).await?,
+        &RunLog(&survey.control).last_logged(&servers.target, &survey.target, 0).await?,
         &mut findings,
     );
     hints::about_tables_left_out(job, &survey, &mut findings);
-    let findings = findings.fold();
-    Ok(Checkup {
-        status: Status::ok_if(findings.iter().all(|finding| finding.severity != Severity::Error)),
-        tables,
-        findings,
-    })
+    Ok(Checkup::new(tables, findings.fold()))
 }
 
 fn user(login: &Login) -> &str {

@@ -20,6 +20,8 @@ pub(super) enum Subject<'a> {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub severity: Severity,
     /// This is a table's name, `source` or `target`.
     pub subject: String,
@@ -51,7 +53,7 @@ impl Findings {
             Subject::Target => ("target".to_owned(), 0),
             Subject::Table(name, rows) => (name.to_string(), rows),
         };
-        self.found.push((Finding { severity, subject, problem: problem.to_string(), fix }, rows));
+        self.found.push((Finding { database: None, severity, subject, problem: problem.to_string(), fix }, rows));
     }
 
     /// Adds messages of a run.
@@ -88,7 +90,7 @@ impl Findings {
                 .filter(|(_, finding)| listed.contains(&&finding.subject))
                 .filter_map(|(_, finding)| finding.fix.as_ref());
             let fix = Some(fixes.unique().join("\n")).filter(|fix| !fix.is_empty());
-            Finding { severity, subject: listed.iter().join(", ") + &more, problem, fix }
+            Finding { database: None, severity, subject: listed.iter().join(", ") + &more, problem, fix }
         };
         alike.into_iter().sorted_by_key(|(_, alike)| alike[0].0).map(fold).collect()
     }

@@ -70,6 +70,7 @@ pub async fn init(path: &Path, source: &str, target: &str) -> Result<Draft> {
         published_loads: &ObjectName::default(),
         only: &[],
         without_plain_id: &[],
+        columns_elsewhere: &[],
     })?;
 
     let mut text = "# Try it with `stagecopy check` and `stagecopy plan`, then `stagecopy run`.\n".to_owned();

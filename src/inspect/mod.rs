@@ -11,8 +11,8 @@ mod usual_names;
 mod verify;
 
 pub use check::{Checkup, check};
-pub use findings::Severity;
+pub use findings::{Finding, Severity};
 pub use init::{Draft, init};
-pub use preview::{Preview, preview};
+pub use preview::{Preview, TablePreview, preview};
 pub use status::{Overview, PublishedTo, TableStatus, status};
 pub use verify::{Verification, verify};

@@ -79,7 +79,7 @@ fn needed(survey: &Survey, prunes: bool) -> Vec<Permission> {
         }
     }
     if survey.plan.runnable().any(|(_, plan)| plan.shape.load_column.is_some()) {
-        let [progress, view] = Readiness(&survey.control).objects();
+        let [progress, view, _] = Readiness(&survey.control).objects();
         need(&progress, &["SELECT", "INSERT", "UPDATE", "DELETE"]);
         let published = survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.reporting.view.as_ref()?.name));
         let is_missing = published.chain([&view]).any(|view| survey.target.table(view).is_none());

@@ -8,7 +8,7 @@ use crate::{
     compare::{Comparison, Depth},
     job::{Job, Mode, Pattern},
     plan::{KeyChange, Method, Planned, Standing, TablePlan},
-    report::Status,
+    report::{Listing, Status, is_a_line},
     run::changes::{self, Reads, Sides},
     sql::{
         Key, KeyRange, Params, Side, Statement,
@@ -16,19 +16,18 @@ use crate::{
         write::{WorkTable, counted},
     },
     state::{Budget, State, Step, Sweep, Watermark},
-    survey::{Admission, Consent, Servers, Survey, admit},
+    survey::{Admission, Consent, Servers, Survey, admit, each_database},
     transfer::PAGE_ROWS,
 };
 
-#[derive(Debug, Serialize)]
-pub struct Preview {
-    pub status: Status,
-    /// They are in the order of work.
-    pub tables: Vec<TablePreview>,
-}
+/// The tables are in the order of work.
+pub type Preview = Listing<TablePreview>;
+is_a_line!(TablePreview);
 
 #[derive(Debug, Default, Serialize)]
 pub struct TablePreview {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub name: String,
     pub target: String,
     pub group: i32,
@@ -53,8 +52,12 @@ pub struct TablePreview {
 }
 
 pub async fn preview(job: &Job, only: &[Pattern], with_sql: bool) -> Result<Preview> {
-    let servers = Servers::new(job);
-    let survey = Survey::take(job, &servers, only).await?;
+    each_database(job, &Servers::new(job), async |job, servers| preview_database(job, servers, only, with_sql).await)
+        .await
+}
+
+async fn preview_database(job: &Job, servers: &Servers, only: &[Pattern], with_sql: bool) -> Result<Preview> {
+    let survey = Survey::take(job, servers, only).await?;
     let mut tables = Vec::new();
     for table in &survey.plan.tables {
         let details = match &table.standing {
@@ -63,7 +66,7 @@ pub async fn preview(job: &Job, only: &[Pattern], with_sql: bool) -> Result<Prev
                 why: "retired, or switched off by IsDeleted".to_owned(),
                 ..Default::default()
             }),
-            Standing::Runnable(plan) => details(&servers, &survey, table, plan, with_sql).await,
+            Standing::Runnable(plan) => details(servers, &survey, table, plan, only.is_empty(), with_sql).await,
             Standing::Refused(refusal) | Standing::Gone(refusal) => Err(anyhow!("{refusal}")),
         };
         let failed =
@@ -75,7 +78,7 @@ pub async fn preview(job: &Job, only: &[Pattern], with_sql: bool) -> Result<Prev
             ..details.unwrap_or_else(failed)
         });
     }
-    Ok(Preview { status: Status::ok_if(tables.iter().all(|table| table.error.is_none())), tables })
+    Ok(tables.into())
 }
 
 async fn details(
@@ -83,9 +86,14 @@ async fn details(
     survey: &Survey,
     table: &Planned,
     plan: &TablePlan,
+    may_wait: bool,
     with_sql: bool,
 ) -> Result<TablePreview> {
     let Admission { mut state, ddl, .. } = admit(survey, servers, table, plan, Consent::None, 0).await?;
+    let is_unchanged =
+        ddl.is_empty() && plan.changes.builds.is_empty() && survey.known_state(table, plan).as_ref() == Some(&state);
+    let waits = (may_wait && is_unchanged && survey.may_wait(table))
+        .then(|| "its `every` is not over, so a run now copies it only if another table needs it".to_owned());
     let ((source, target), now) = (servers.readers(plan), survey.clock.now.to_utc());
     let sides = Sides { plan, clock: &survey.clock, source, target };
     // The target can be read by its key only once it has the key's columns.
@@ -127,7 +135,7 @@ async fn details(
         quiet_rows: Some(plan.quiet_rows(if is_empty { rows } else { plan.rows(&state) })),
         sql: if with_sql { statements(&sides, &ddl, &reads) } else { Vec::new() },
         steps: steps.into_iter().map(Step::name).collect(),
-        notes: plan.changes.remarks.clone(),
+        notes: plan.changes.remarks.iter().cloned().chain(waits).collect(),
         window: reads.summary,
         error: held.map(|why| format!("a run would fail: {why}")),
         ..Default::default()

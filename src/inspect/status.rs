@@ -10,8 +10,8 @@ use serde::Serialize;
 use crate::{
     catalog::Catalog,
     control::{Control, Lock, LoggedRun, PastRun, Publication, Published, RunLog, check_layouts},
-    job::{Job, Settings},
-    report::Status,
+    job::{Invalid, Job, Settings},
+    report::{Status, is_a_line},
     server::Server,
     sql::Side,
     state::{ControlRow, State, Step, Sweep},
@@ -31,11 +31,15 @@ pub struct Overview {
 
 #[derive(Debug, Default, Serialize)]
 pub struct TableStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub name: String,
     /// The last run's result.
     pub status: Status,
     pub current_to: Option<DateTime<Utc>>,
     pub lag_seconds: Option<i64>,
+    /// This is its `every`, by which it may lag beyond `--max-lag`.
+    pub period_seconds: i64,
     /// It is `None` for a table with no view.
     pub published: Option<PublishedTo>,
     /// The table or its view is past `--max-lag`, or was never copied.
@@ -59,6 +63,8 @@ pub struct TableStatus {
     pub notes: Vec<String>,
 }
 
+is_a_line!(TableStatus);
+
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct PublishedTo {
     pub load_id: Option<i64>,
@@ -67,12 +73,12 @@ pub struct PublishedTo {
 }
 
 pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overview> {
-    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::new(&job.control_table));
+    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::of(job));
     let catalog = Catalog::read(&target).await?;
-    let now = target.read_time().await?;
+    let now = target.read_time().await?.to_utc();
     check_layouts(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;
-    let in_job = rows.iter().filter_map(|row| Some((row, job.settings_of(&row.name)?)));
+    let in_job = rows.iter().filter_map(|row| Some((row, job.covers(row.database.as_deref(), &row.name)?)));
     let mut runs = RunLog(&control).recent_runs(&target, &catalog).await?;
     // A run that was killed cannot say so, but its lock is gone.
     let is_dead = runs.first().is_some_and(|run| run.outcome == "running")
@@ -82,12 +88,19 @@ pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overvie
     let with_views =
         in_job.clone().filter(|(_, settings)| settings.publishes()).map(|(row, _)| row.id).collect::<Vec<_>>();
     let published = Publication(&control).read(&target, &catalog, &with_views).await?;
-    let moment = Moment { catalog: &catalog, published, now, max_lag, is_dead };
+    let moment = Moment { catalog: &catalog, published, is_fleet: job.databases.is_some(), now, max_lag, is_dead };
     let mut tables: Vec<_> = in_job.map(|(row, settings)| moment.table_status(row, &settings)).collect();
 
-    let logged = RunLog(&control).last_logged(&target, &catalog).await?;
-    let mut logged: HashMap<_, _> = logged.into_iter().map(|run| (run.source_name.to_lowercase(), run)).collect();
-    tables.iter_mut().for_each(|table| table.last_run = logged.remove(&table.name.to_lowercase()));
+    let logged = RunLog(&control).last_logged(&target, &catalog, tables.len()).await?;
+    let mut logged: HashMap<_, _> =
+        logged.into_iter().map(|run| ((run.source_database.clone(), run.source_name.to_lowercase()), run)).collect();
+    tables
+        .iter_mut()
+        .for_each(|table| table.last_run = logged.remove(&(table.database.clone(), table.name.to_lowercase())));
+    tables.sort_by(|a, b| a.database.cmp(&b.database));
+    if let Some(only) = job.only_databases.as_ref().filter(|_| tables.is_empty()) {
+        return Err(Invalid(format!("no run of this job has met the database {}", only.summary())).into());
+    }
 
     // A table that no run has ever found has no row.
     for entry in job.entries.iter().filter(|entry| !rows.iter().any(|row| entry.name.matches(&row.name))) {
@@ -113,6 +126,7 @@ pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overvie
 struct Moment<'a> {
     catalog: &'a Catalog,
     published: HashMap<i64, Published>,
+    is_fleet: bool,
     now: DateTime<Utc>,
     max_lag: Option<TimeDelta>,
     /// The last run ended without writing its result.
@@ -135,7 +149,8 @@ impl Moment<'_> {
             }
         });
         let (lag, worst) = (age(current_to), age(published.map_or(current_to, |view| view.current_to)));
-        let owes = row.last_run.iter().flat_map(|&then| state.steps(then)).map(Step::name).filter(|_| active).collect();
+        let last_run = if row.has_waited() { state.watermark().map(|watermark| watermark.end) } else { row.last_run };
+        let owes = last_run.iter().flat_map(|&then| state.steps(then)).map(Step::name).filter(|_| active).collect();
         let is_unfinished = row.last_run.is_none_or(|then| !state.is_current(then));
         let (status, error) = match (&row.damage, row.last_outcome.as_deref()) {
             _ if !active => (Status::Skipped, None),
@@ -150,16 +165,19 @@ impl Moment<'_> {
             (_, last) if row.last_error.is_some() => {
                 (last.and_then(|word| word.parse().ok()).unwrap_or(Status::Failed), row.last_error.clone())
             }
+            _ if row.has_waited() => (Status::Waiting, None),
             _ => (if current_to.is_some() { Status::Ok } else { Status::Skipped }, None),
         };
         let audit = state.audited_to().zip(settings.audit());
         TableStatus {
+            database: row.database.clone().filter(|_| self.is_fleet),
             name: row.name.to_string(),
             status,
+            period_seconds: settings.every().num_seconds(),
             current_to,
             lag_seconds: lag.map(|lag| lag.num_seconds()),
             published,
-            late: active && self.max_lag.is_some_and(|max| worst.is_none_or(|lag| lag > max)),
+            late: active && self.max_lag.is_some_and(|max| worst.is_none_or(|lag| lag > max + settings.every())),
             switched_off: !active,
             rows: state.rows(),
             last_run: None,
@@ -172,7 +190,7 @@ impl Moment<'_> {
             audit_age_seconds: audit.map(|(since, _)| (self.now - since).num_seconds().max(0)),
             // A run that had the time would have ended the pass.
             audit_overdue: active
-                && audit.zip(row.last_run).is_some_and(|((since, period), last_run)| last_run - since > period),
+                && audit.zip(last_run).is_some_and(|((since, period), last_run)| last_run - since > period),
             error,
             notes: if active { row.notes.clone() } else { Vec::new() },
         }

@@ -10,23 +10,22 @@ use crate::{
     compare::{Comparison, Depth, Digest, End},
     job::{Job, Mode, Pattern},
     plan::{Age, Planned, Standing, TablePlan, with_text_as_bytes},
-    report::Status,
+    report::{Listing, Status, is_a_line},
     server::{Pause, Remedy, retrying},
     sql::{Key, KeyRange, Side, read::Selection},
-    survey::{Servers, Survey, check_keys},
+    survey::{Servers, Survey, check_keys, each_database},
     transfer::Reader,
 };
 
 const SHOWN_KEYS: usize = 5;
 
-#[derive(Debug, Serialize)]
-pub struct Verification {
-    pub status: Status,
-    pub tables: Vec<TableVerification>,
-}
+pub type Verification = Listing<TableVerification>;
+is_a_line!(TableVerification);
 
 #[derive(Debug, Default, Serialize)]
 pub struct TableVerification {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub name: String,
     pub mode: Option<Mode>,
     pub status: Status,
@@ -49,16 +48,20 @@ pub struct TableVerification {
 
 pub async fn verify(job: &Job, only: &[Pattern]) -> Result<Verification> {
     let servers = Servers::new(job);
-    let pause = Pause::new(job, &servers.source);
+    let pause = Pause::new(job, &servers.home);
     pause.sit_out(pending()).await?;
-    let survey = retrying(job.limits.retries, "verify", || Survey::take(job, &servers, only)).await?;
-    let verifier = Verifier { servers: &servers, survey: &survey, pause: &pause, retries: job.limits.retries };
-    let verified = stream::iter(&survey.plan.tables).map(|table| verifier.table(table)).buffered(job.limits.workers);
-    let tables: Vec<_> = tokio::select! {
-        tables = verified.collect() => tables,
-        error = pause.watch(pending) => return Err(error),
+    let verify = async |job: &Job, servers: &Servers| {
+        pause.ended().await;
+        let survey = retrying(job.limits.retries, "verify", || Survey::take(job, servers, only)).await?;
+        let verifier = Verifier { servers, survey: &survey, pause: &pause, retries: job.limits.retries };
+        let verified =
+            stream::iter(&survey.plan.tables).map(|table| verifier.table(table)).buffered(job.limits.workers);
+        Ok(verified.collect::<Vec<_>>().await.into())
     };
-    Ok(Verification { status: Status::ok_if(tables.iter().all(|table| table.status != Status::Failed)), tables })
+    tokio::select! {
+        verified = each_database(job, &servers, verify) => verified,
+        error = pause.watch(pending) => Err(error),
+    }
 }
 
 struct Verifier<'a> {

@@ -74,17 +74,22 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let variables = |name: &str| std::env::var(name).ok();
-        let endpoint = resolve(text, &variables).and_then(|pairs| Self::from_pairs(pairs, &variables));
-        endpoint.map_err(|why| format!("connection string: {why}"))
+        Self::parse(text, "")
     }
 }
 
 impl Endpoint {
-    fn from_pairs(pairs: Vec<Pair>, variables: Variables) -> Result<Self, String> {
+    /// `database` stands in for a `Database` that is missing.
+    pub(super) fn parse(text: &str, database: &str) -> Result<Self, String> {
+        let variables = |name: &str| std::env::var(name).ok();
+        let endpoint = resolve(text, &variables).and_then(|pairs| Self::from_pairs(pairs, database, &variables));
+        endpoint.map_err(|why| format!("connection string: {why}"))
+    }
+
+    fn from_pairs(pairs: Vec<Pair>, database: &str, variables: Variables) -> Result<Self, String> {
         let mut endpoint = Self {
             address: Address::default(),
-            database: String::new(),
+            database: database.to_owned(),
             login: Login::EntraToken(SecretString::default()),
             encryption: Encryption::Mandatory,
             trust_any_certificate: false,

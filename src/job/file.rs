@@ -6,19 +6,26 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Endpoint, Invalid, Limits, Pattern, Settings,
+    Databases, Endpoint, Invalid, Limits, Pattern, Settings,
     limits::{Rate, Share, TimeLimit, Within},
     mistakes::{self, Mistake},
-    settings::parsed,
+    settings::{names, parsed},
 };
 use crate::sql::{ObjectName, PauseCondition};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// A `Job<()>` is one without its source, for a command that needs only the target and its variables.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Job<Source = Endpoint> {
     pub source: Source,
+    pub databases: Option<Databases>,
+    /// The command line may name some of them.
+    pub only_databases: Option<Databases>,
+    /// This is the one database that is read. It is `None` for all of `databases`, and without a source.
+    pub database: Option<String>,
+    /// Of the databases that share a table, only one has its say on indexes and storage.
+    pub builds_shared: bool,
     pub target: Endpoint,
     pub control_table: ObjectName,
     pub limits: Limits,
@@ -30,7 +37,7 @@ pub struct Job<Source = Endpoint> {
 }
 
 /// One `[[table]]`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Entry {
     pub name: Pattern,
     pub settings: Settings,
@@ -39,7 +46,7 @@ pub struct Entry {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RawJob {
-    source: RawEndpoint,
+    source: RawSource,
     target: RawEndpoint,
     #[serde(default)]
     job: RawOptions,
@@ -53,6 +60,18 @@ struct RawJob {
 struct RawEndpoint {
     connection: Spanned<String>,
 }
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a section with a `connection` key")]
+struct RawSource {
+    connection: Spanned<String>,
+    databases: Option<Spanned<Names>>,
+    except: Option<Spanned<Names>>,
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Names(#[serde(deserialize_with = "names")] Vec<String>);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -109,7 +128,11 @@ impl Job {
                 let at = settings.span().start;
                 settings.get_mut().constants.expand_variables().map_err(|why| Mistake(at, why))?;
             }
-            Self::validate(raw.source.endpoint()?, raw)
+            let RawSource { connection, databases, .. } = &raw.source;
+            let source = Endpoint::parse(connection.get_ref(), if databases.is_some() { "master" } else { "" });
+            let source = source.map_err(|why| Mistake(connection.span().start, why))?;
+            let database = databases.is_none().then(|| source.database.clone());
+            Ok(Self { database, ..Self::validate(source, raw)? })
         });
         job.map_err(|mistake| mistake.in_text(text))
     }
@@ -173,6 +196,10 @@ impl<Source> Job<Source> {
         let control_table = ObjectName::new("dbo", "Processing");
         Self {
             source,
+            databases: None,
+            only_databases: None,
+            database: None,
+            builds_shared: true,
             target,
             control_table,
             limits: Limits::default(),
@@ -190,7 +217,11 @@ impl<Source> Job<Source> {
         (job.snapshot, job.pause_when) = (options.snapshot, options.pause_when);
         job.limits = Limits {
             // A snapshot belongs to one connection, which cannot serve two tables at once.
-            workers: if options.snapshot { 1 } else { options.workers.map_or(usual.workers, |n| n.0) },
+            workers: if options.snapshot && raw.source.databases.is_none() {
+                1
+            } else {
+                options.workers.map_or(usual.workers, |n| n.0)
+            },
             batch_rows: options.batch_rows.map(|n| n.0),
             retries: options.retries.map_or(usual.retries, |n| n.0),
             timeout: options.timeout.map_or(usual.timeout, |limit| limit.0),
@@ -199,6 +230,7 @@ impl<Source> Job<Source> {
             max_busy: options.max_busy.map(|share| share.0),
             max_dop: options.max_dop.map_or(usual.max_dop, |n| n.0),
             log_retention: options.log_retention.map(|limit| limit.0),
+            round: None,
             history_retention: options.history_retention.map(|limit| limit.0),
         };
         if let Some(defaults) = raw.defaults {
@@ -208,12 +240,29 @@ impl<Source> Job<Source> {
                 return Err(Mistake(at, "`name` and `except` belong in a [[table]], not in [defaults]".to_owned()));
             }
         }
+        let places = raw.table.iter().map(|table| table.span().start).collect::<Vec<_>>();
         for table in raw.table {
             let at = table.span().start;
             let mut settings = table.into_inner();
             let name = settings.name.take().ok_or_else(|| Mistake(at, "this [[table]] needs a `name`".to_owned()))?;
             job.entries.push(Entry { name, settings });
         }
+        let except = raw.source.except.map(|names| (names.span().start, names.into_inner().0));
+        let Some(names) = raw.source.databases else {
+            return except
+                .map_or(Ok(job), |(at, _)| Err(Mistake(at, "`except` under [source] needs `databases`".to_owned())));
+        };
+        if names.get_ref().0.is_empty() || job.entries.is_empty() {
+            let why = "`databases` needs a name or a pattern, as in [\"Shop_*\"], and the job a [[table]]";
+            return Err(Mistake(names.span().start, why.to_owned()));
+        }
+        for (entry, at) in job.entries.iter().zip(places) {
+            job.settings_of(&entry.name.0)
+                .iter()
+                .try_for_each(Settings::keeps_databases_apart)
+                .map_err(|why| Mistake(at, why))?;
+        }
+        job.databases = Some(Databases { names: names.into_inner().0, except: except.unwrap_or_default().1 });
         Ok(job)
     }
 }

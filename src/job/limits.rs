@@ -21,6 +21,8 @@ pub struct Limits {
     pub max_dop: usize,
     pub log_retention: Option<Duration>,
     pub history_retention: Option<Duration>,
+    /// This is the period of `run --every`.
+    pub round: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -38,6 +40,7 @@ impl Default for Limits {
             max_dop: 1,
             log_retention: None,
             history_retention: None,
+            round: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! TOML to a validated job. No I/O beyond reading it.
 
 mod connection;
+mod databases;
 mod file;
 mod limits;
 mod mistakes;
@@ -10,6 +11,7 @@ mod settings;
 mod shaping;
 
 pub use connection::{Address, Encryption, Endpoint, Login};
+pub use databases::{DATABASE, Databases};
 pub use file::{Entry, Job, read_text};
 pub use limits::{Limits, TimeLimit};
 pub use pairs::hide_secrets;

@@ -2,8 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
+use itertools::Itertools;
 use wildmatch::WildMatch;
 
+use super::DATABASE;
 use crate::sql::ObjectName;
 
 /// A name in which `*` stands for any text and `?` for one character.
@@ -20,9 +22,14 @@ impl Pattern {
         part(&self.0.schema, &table.schema) && part(&self.0.name, &table.name)
     }
 
-    /// Makes a target's name, in which each `*` becomes that part of the source's name.
-    pub fn applied_to(&self, source: &ObjectName) -> ObjectName {
-        ObjectName::new(self.0.schema.replace('*', &source.schema), self.0.name.replace('*', &source.name))
+    pub fn names_database(&self) -> bool {
+        self.0.schema.contains(DATABASE) || self.0.name.contains(DATABASE)
+    }
+
+    /// Makes a target's name, in which each `*` becomes that part of the source's name. What is put in is not looked at again.
+    pub fn applied_to(&self, source: &ObjectName, database: &str) -> ObjectName {
+        let part = |pattern: &str, name| pattern.split(DATABASE).map(|piece| piece.replace('*', name)).join(database);
+        ObjectName::new(part(&self.0.schema, &source.schema), part(&self.0.name, &source.name))
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     shaping::{ByColumn, ColumnName, Constant, OrOff},
     suggest,
 };
-use crate::sql::{Condition, Expression, ObjectName, same_name};
+use crate::sql::{Condition, Expression, Literal, ObjectName, same_name};
 
 /// `[defaults]` or one `[[table]]`. What is `None` was not stated.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -38,7 +38,7 @@ pub struct Settings {
     pub overlap: Option<Period>,
     #[serde(deserialize_with = "parsed")]
     pub deletes: Option<Deletes>,
-    #[serde(deserialize_with = "delete_check")]
+    #[serde(deserialize_with = "period_or_every_run")]
     pub delete_check: Option<Period>,
     #[serde(deserialize_with = "parsed")]
     pub max_delete: Option<MaxDelete>,
@@ -76,6 +76,11 @@ pub struct Settings {
     pub storage: Option<Storage>,
     #[serde(deserialize_with = "parsed")]
     pub publish: Option<OrOff<Pattern>>,
+    #[serde(deserialize_with = "period_or_every_run")]
+    pub every: Option<Period>,
+    /// This is the source's own spelling of its name, for `{database}`.
+    #[serde(skip)]
+    pub database: String,
 }
 
 impl Settings {
@@ -87,7 +92,7 @@ impl Settings {
         }
         take!(target, mode, key, inserted_at, updated_at, clock, overlap, deletes, delete_check, max_delete);
         take!(audit, restored, create, filter, triggers, as_seen, tail_column, tail, group);
-        take!(columns, load_column, deleted_column, history, indexes, storage, publish);
+        take!(columns, load_column, deleted_column, history, indexes, storage, publish, every);
         self.rename.refine(&later.rename);
         self.expressions.refine(&later.expressions);
         self.constants.refine(&later.constants);
@@ -126,12 +131,38 @@ impl Settings {
         (self.deletes == Some(Deletes::Mark)).then_some(name)
     }
 
+    pub fn constants(&self) -> impl Iterator<Item = (&String, Literal)> {
+        self.constants.iter().map(|(name, constant)| (name, constant.in_database(&self.database)))
+    }
+
+    pub fn every(&self) -> TimeDelta {
+        self.every.unwrap_or_default().0
+    }
+
+    pub fn target_of(&self, source: &ObjectName) -> ObjectName {
+        self.target.as_ref().map_or(source.clone(), |target| target.applied_to(source, &self.database))
+    }
+
+    /// Lists the target, and the history and the view if there are any.
+    pub fn objects_of(&self, source: &ObjectName) -> impl Iterator<Item = ObjectName> + use<> {
+        [Some(self.target_of(source)), self.history_of(source), self.view_of(source)].into_iter().flatten()
+    }
+
+    /// Lists the source's columns that the settings name, each with its setting.
+    pub fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let stamps = [("updated_at", &self.updated_at), ("inserted_at", &self.inserted_at)];
+        let stamps = stamps.into_iter().filter_map(|(setting, name)| Some((setting, name.as_ref()?)));
+        let excluded = self.exclude_columns.iter().flatten().map(|name| ("exclude_columns", name));
+        let listed = self.columns.iter().flatten().map(|name| ("columns", name));
+        stamps.chain(excluded).chain(listed).chain(self.rename.names().map(|name| ("rename", name)))
+    }
+
     pub fn history_of(&self, source: &ObjectName) -> Option<ObjectName> {
-        Some(self.history.as_ref()?.0.as_ref()?.applied_to(source))
+        Some(self.history.as_ref()?.0.as_ref()?.applied_to(source, &self.database))
     }
 
     pub fn view_of(&self, source: &ObjectName) -> Option<ObjectName> {
-        Some(self.publish.as_ref()?.0.as_ref()?.applied_to(source))
+        Some(self.publish.as_ref()?.0.as_ref()?.applied_to(source, &self.database))
     }
 
     pub fn publishes(&self) -> bool {
@@ -356,7 +387,7 @@ pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input:
     text.trim().parse().map(Some).map_err(D::Error::custom)
 }
 
-fn delete_check<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Period>, D::Error> {
+fn period_or_every_run<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Period>, D::Error> {
     let text = String::deserialize(input)?;
     match text.eq_ignore_ascii_case("every run") {
         true => Ok(Some(Period(TimeDelta::zero()))),
@@ -364,7 +395,7 @@ fn delete_check<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Period>, D
     }
 }
 
-fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+pub(super) fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a name in quotes, or a list of them")]
     enum Names {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::pairs::expand;
+use super::{DATABASE, pairs::expand};
 use crate::sql::{Literal, same_name, unquote};
 
 /// A setting with a value for each of some columns. Letter case does not count in their names.
@@ -87,6 +87,14 @@ pub struct Constant(pub Literal);
 
 impl Constant {
     pub const MAX_CHARS: u16 = 100;
+
+    pub fn names_database(&self) -> bool {
+        matches!(&self.0, Literal::Text(text) if text.contains(DATABASE))
+    }
+
+    pub(super) fn in_database(&self, database: &str) -> Literal {
+        if let Literal::Text(text) = &self.0 { text.replace(DATABASE, database).into() } else { self.0.clone() }
+    }
 }
 
 impl ByColumn<Constant> {

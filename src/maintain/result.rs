@@ -2,26 +2,19 @@
 
 use serde::Serialize;
 
-use crate::report::Status;
+use crate::report::{Listing, Status, is_a_line};
 
-#[derive(Debug, Serialize)]
-pub struct Maintenance {
-    pub status: Status,
-    pub tables: Vec<Maintained>,
-}
+pub type Maintenance = Listing<Maintained>;
+is_a_line!(Maintained);
 
 #[derive(Debug, Default, Serialize)]
 pub struct Maintained {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub name: String,
     pub status: Status,
     pub done: Option<String>,
     /// The next run gives these up.
     pub costs: Vec<String>,
     pub error: Option<String>,
-}
-
-impl From<Vec<Maintained>> for Maintenance {
-    fn from(tables: Vec<Maintained>) -> Self {
-        Self { status: Status::ok_if(tables.iter().all(|table| table.error.is_none())), tables }
-    }
 }

@@ -1,5 +1,7 @@
 //! `stagecopy retire`: the job stops copying a table. It needs only the target, since the source may be gone.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use itertools::Itertools;
 
@@ -10,16 +12,29 @@ use crate::{
     job::{Invalid, Job, Pattern, suggest},
     plan::Claims,
     server::Server,
-    sql::{ObjectName, Params, Side},
+    sql::{ObjectName, Params, Side, same_name},
+    state::{ControlRow, Scope},
 };
 
+/// Without `tables`, the command line has named a database, and means all of it.
 pub async fn retire(job: &Job<()>, tables: &[Pattern]) -> Result<Maintenance> {
-    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::new(&job.control_table));
+    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::of(job));
     let mut lock = Lock::acquire(&target, &job.control_table).await?;
     lock.begin_claiming(&target).await?;
     let catalog = Catalog::read(&target).await?;
     check_layouts(&control, &catalog)?;
-    let rows = control.peek(&target, &catalog).await?;
+    let all = control.peek(&target, &catalog).await?;
+    // A database can be retired after the job has stopped matching it.
+    let is_meant = |row: &&ControlRow| {
+        job.only_databases.as_ref().zip(row.database.as_ref()).is_none_or(|(only, name)| only.covers(name))
+    };
+    let rows = all.iter().filter(is_meant).collect_vec();
+    if let Some(only) = job.only_databases.as_ref().filter(|_| rows.is_empty()) {
+        let hint = suggest(&only.names[0], all.iter().flat_map(|row| &row.database));
+        return Err(
+            Invalid(format!("{} is not among the databases in {}{hint}", only.summary(), job.control_table)).into()
+        );
+    }
     if let Some(unknown) = tables.iter().find(|wanted| !rows.iter().any(|row| wanted.matches(&row.name))) {
         let hint = suggest(&unknown.to_string(), rows.iter().map(|row| &row.name));
         return Err(Invalid(format!("{unknown} is not among the tables in {}{hint}", job.control_table)).into());
@@ -27,8 +42,21 @@ pub async fn retire(job: &Job<()>, tables: &[Pattern]) -> Result<Maintenance> {
     create_tables(&control, &target, &catalog).await?;
 
     let (mut claims, mut retired) = (Claims::of(&catalog), Vec::new());
-    for row in rows.iter().filter(|row| tables.iter().any(|wanted| wanted.matches(&row.name))) {
-        let given_up = claims.retire(&job.control_table, |_, claim| claim.is_of(&job.control_table, &row.name));
+    let (leaving, staying): (Vec<_>, Vec<_>) = all
+        .iter()
+        .partition(|row| is_meant(row) && (tables.is_empty() || tables.iter().any(|wanted| wanted.matches(&row.name))));
+    let still_copied: HashSet<_> =
+        staying.iter().filter(|row| !row.switched_off).map(|row| row.name.folded()).collect();
+    for row in leaving {
+        let database = row.database.clone().filter(|_| row.is_of_fleet);
+        let given_up = claims.retire(&job.control_table, |_, claim| {
+            claim.is_from(&row.name)
+                && match &claim.scope {
+                    Scope::Job => true,
+                    Scope::Database(theirs) => database.as_ref().is_some_and(|ours| same_name(ours, theirs)),
+                    Scope::Fleet { .. } => !still_copied.contains(&row.name.folded()),
+                }
+        });
         let stored = row
             .state
             .iter()
@@ -37,14 +65,19 @@ pub async fn retire(job: &Job<()>, tables: &[Pattern]) -> Result<Maintenance> {
         let (mut params, mut script) = (Params::default(), control.switch_off(row));
         script.extend(given_up.iter().map(|(table, claim)| claim.statement(table)));
         for table in given_up.iter().map(|(table, _)| table.clone()).chain(stored).unique() {
-            script += &Readiness(&control).release(&catalog, &table, &mut params);
+            script += &Readiness(&control.in_database(database.clone())).release(&catalog, &table, &mut params);
         }
         let mut connection = target.connect().await?;
         connection.begin("").await?;
         connection.execute(params.finish(script)).await?;
         connection.commit("").await?;
-        let done = format!("it is retired, and its rows stay; to copy it again, use `stagecopy reload {}`", row.name);
-        retired.push(Maintained { name: row.name.to_string(), done: Some(done), ..Maintained::default() });
+        let named = database
+            .iter()
+            .map(|name| format!("--database \"{name}\""))
+            .chain((!tables.is_empty()).then(|| row.name.to_string()));
+        let done =
+            format!("it is retired, and its rows stay; to copy it again, use `stagecopy reload {}`", named.format(" "));
+        retired.push(Maintained { database, name: row.name.to_string(), done: Some(done), ..Maintained::default() });
     }
     Ok(retired.into())
 }

@@ -11,8 +11,8 @@ use petgraph::{algo::tarjan_scc, graph::DiGraph, unionfind::UnionFind};
 use super::{Request, TablePlan, guards::Refusal, select::Chosen};
 use crate::{
     job::{Invalid, Settings},
-    sql::{ForeignKey, ObjectName},
-    state::{Claim, Relations},
+    sql::{ForeignKey, ObjectName, same_name},
+    state::{Claim, Relations, Scope},
 };
 
 #[derive(Debug)]
@@ -81,7 +81,17 @@ impl Plan {
         let retired_claims = claims.retire(&request.job.control_table, |held, claim| {
             let source: ObjectName = claim.source_table.parse().unwrap_or_default();
             let has_moved = targets.get(&source.folded()).is_some_and(|target| !target.same_as(held));
-            has_moved && claim.history_of.is_none() || request.rows.find(&source).is_some_and(|row| row.switched_off)
+            let has_moved = has_moved && claim.history_of.is_none();
+            match (&claim.scope, request.job.databases.as_ref().and(request.job.database.as_ref())) {
+                (Scope::Database(theirs), Some(ours)) if !same_name(theirs, ours) => false,
+                // One database that is retired leaves the others their table.
+                (Scope::Fleet { .. }, Some(_)) => has_moved,
+                (Scope::Job, None) | (Scope::Database(_), Some(_)) => {
+                    has_moved || request.rows.find(&source).is_some_and(|row| row.switched_off)
+                }
+                // `databases` has come or gone, and the job claims its tables anew.
+                _ => true,
+            }
         });
         let request = &Request { claims: &claims, ..*request };
         let mut enforced = edges(&request.target.foreign_keys, chosen.iter().map(|table| &table.target));
@@ -135,6 +145,9 @@ impl Plan {
                     needs: earlier(&enforced_parents, i),
                     children: before_it(i),
                     loose_children: ranks(&loose_children, i),
+                    references: ranks(&all_parents, i),
+                    referenced_by: ranks(&children, i),
+                    is_in_step: table.is_in_step(request.job),
                 },
                 family: families.find(i),
             }
@@ -146,6 +159,11 @@ impl Plan {
     pub fn changes_targets(&self) -> bool {
         !self.retired_claims.is_empty()
             || self.runnable().any(|(_, plan)| !plan.claims.is_empty() || plan.changes.at_the_start().next().is_some())
+    }
+
+    /// Says whether a run would alter a table that the job's other databases write.
+    pub fn alters_shared_targets(&self) -> bool {
+        self.runnable().any(|(_, plan)| plan.is_of_fleet && !plan.changes.ddl.is_empty())
     }
 
     /// The tables that are switched on and not refused.

@@ -29,6 +29,8 @@ pub struct Request<'a> {
     pub only: &'a [Pattern],
     /// Tables whose plain `ID` column proved not to be a key.
     pub without_plain_id: &'a [ObjectName],
+    /// The settings name these columns, and other databases of the job have them.
+    pub columns_elsewhere: &'a [String],
 }
 
 pub(super) struct Chosen<'a> {
@@ -41,6 +43,12 @@ pub(super) struct Chosen<'a> {
     pub switched_off: bool,
     /// It was copied once, and the source no longer has it.
     pub gone: bool,
+}
+
+impl Chosen<'_> {
+    pub fn is_in_step(&self, job: &Job) -> bool {
+        !self.switched_off && (job.snapshot || self.settings.publishes())
+    }
 }
 
 impl<'a> Request<'a> {
@@ -64,11 +72,11 @@ impl<'a> Request<'a> {
             table.group = table.settings.group.or(row.map(|row| row.group)).unwrap_or(0);
             table.sequence = row.map_or(table.sequence, |row| row.sequence);
             table.switched_off = row.is_some_and(|row| row.switched_off);
-            let target =
-                table.settings.target.as_ref().map_or(table.name.clone(), |target| target.applied_to(&table.name));
+            let target = table.settings.target_of(&table.name);
             table.target = self.target.table(&target).map_or(target, |existing| existing.name.clone());
         }
         self.refuse_bad_targets(&chosen)?;
+        self.refuse_mixed_periods(&chosen)?;
         if let Some(unknown) = self.only.iter().find(|wanted| !chosen.iter().any(|table| wanted.matches(&table.name))) {
             return Err(Invalid(format!(
                 "{unknown} is not a table of this job{}",
@@ -99,7 +107,10 @@ impl<'a> Request<'a> {
             for (name, table) in self.matches(&pattern, &settings.except) {
                 let place = *places.entry(name.clone()).or_insert(chosen.len());
                 if place == chosen.len() {
-                    let (target, settings) = (name.clone(), job.defaults.clone());
+                    let (target, settings) = (
+                        name.clone(),
+                        Settings { database: self.source.database.name.clone(), ..job.defaults.clone() },
+                    );
                     chosen.push(Chosen {
                         gone: table.is_err() && self.rows.find(&name).is_some(),
                         name,
@@ -119,7 +130,7 @@ impl<'a> Request<'a> {
         coverage.push((&job.defaults, (0..chosen.len()).collect()));
         for (stated, covered) in coverage {
             let tables = covered.iter().filter_map(|&i| Some((*chosen[i].table.as_ref().ok()?, &chosen[i].settings)));
-            if let Err(why) = idle_settings::refuse(stated, &tables.collect_vec()) {
+            if let Err(why) = idle_settings::refuse(stated, &tables.collect_vec(), self.columns_elsewhere) {
                 covered.iter().for_each(|&i| chosen[i].table = chosen[i].table.clone().and(Err(why.clone())));
             }
         }
@@ -165,10 +176,24 @@ impl<'a> Request<'a> {
         found.chain(gone).filter(|(name, _)| !except.iter().any(|pattern| pattern.matches(name))).collect()
     }
 
+    fn refuse_mixed_periods(&self, chosen: &[Chosen]) -> Result<(), Invalid> {
+        let in_step = chosen.iter().filter(|table| table.is_in_step(self.job));
+        let Some((one, other)) = in_step.unique_by(|table| table.settings.every()).next_tuple() else { return Ok(()) };
+        let why = if self.job.snapshot {
+            "under `snapshot` all tables are read at one moment"
+        } else {
+            "published tables move together"
+        };
+        Err(Invalid(format!("{} and {} differ in `every`, but {why}; give them one period", one.name, other.name)))
+    }
+
     fn refuse_bad_targets(&self, chosen: &[Chosen]) -> Result<(), Invalid> {
         let one_database = self.source.database.is(&self.target.database);
         let active = || chosen.iter().filter(|table| !table.switched_off && !table.gone);
         let sources: HashSet<_> = active().filter(|_| one_database).map(|table| table.name.folded()).collect();
+        for Chosen { name, settings, .. } in active().filter(|_| self.job.databases.is_some()) {
+            settings.keeps_databases_apart().map_err(|why| Invalid(format!("{name}: {why}")))?;
+        }
         let mut taken = HashMap::new();
         let written = active().flat_map(|Chosen { name, target, settings, .. }| {
             [target.clone()]

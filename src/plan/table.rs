@@ -22,7 +22,8 @@ use crate::{
         has_subquery, quote, read::Selection, same_name,
     },
     state::{
-        Claim, ControlRow, Filling, Layout, Past, Renames, Reporting, Rules, Shape, SourceTable, State, Watermark,
+        Claim, ControlRow, Filling, Layout, Owner, Past, Renames, Reporting, Rules, Scope, Shape, SourceTable, State,
+        Watermark,
     },
 };
 
@@ -56,6 +57,10 @@ pub struct TablePlan {
     pub waits: Option<Refusal>,
     /// The claims of the other jobs that have rows in the target.
     pub neighbours: Vec<Claim>,
+    /// The job's other databases write the target too.
+    pub is_of_fleet: bool,
+    renames_followed: Option<usize>,
+    is_in_rounds: bool,
     pub reads_snapshot: bool,
     /// Reads of the source take locks, which its writers wait for.
     pub takes_locks: bool,
@@ -74,14 +79,15 @@ impl TablePlan {
         let (job, database, held) = (request.job, &request.source.database, request.target.table(name));
         let (row, history) = (request.rows.find(&source.name), settings.history_of(&source.name));
         let constants = Shape::of(settings, &source.name, &Shape::default()).constants;
-        let neighbours =
-            request.claims.neighbours(&job.control_table, &source.name, name, history.as_ref(), &constants)?;
+        let owner = Owner::of(job, settings);
+        let neighbours = request.claims.neighbours(&owner, &source.name, name, history.as_ref(), &constants)?;
         let copied = source.columns.iter().filter(|c| !settings.excludes(&c.def.name)).collect_vec();
         refuse_reads(request, source, name, settings, &copied)?;
 
         // The history outlives a target that was dropped, and still has to follow a new shape.
         let stored = row.and_then(|row| row.state_of(name));
-        let mut renames = neighbours.own_claim().map(|claim| claim.renamed.clone()).unwrap_or_default();
+        let mut renames =
+            neighbours.own_claim().map(|claim| claim.renames_since(stored.map(State::layout))).unwrap_or_default();
         let mut earlier = stored.map(|state| state.layout().clone());
         earlier.iter_mut().for_each(|layout| layout.follow(&renames));
         let shape =
@@ -117,6 +123,7 @@ impl TablePlan {
             earlier: earlier.as_ref(),
             registered,
             neighbours: &neighbours,
+            builds: job.builds_shared || !neighbours.is_fleet(),
             histories: &histories,
         };
         let mut fit = fitting.fit()?;
@@ -172,7 +179,10 @@ impl TablePlan {
                 .agree(&changes.wishes, &shape, earlier.as_ref().map_or(&Shape::default(), |layout| &layout.shape))
                 .err(),
             claims: Vec::new(),
-            neighbours: neighbours.apart.iter().map(|&claim| claim.clone()).collect(),
+            neighbours: neighbours.apart.iter().copied().chain(neighbours.fleet()).cloned().collect(),
+            is_of_fleet: neighbours.is_fleet(),
+            renames_followed: None,
+            is_in_rounds: job.limits.round.is_some(),
             histories: histories.into_iter().map(|table| table.name).collect(),
             is_one_moment: job.snapshot,
             row_hash: database.dialect.row_hash(),
@@ -192,18 +202,42 @@ impl TablePlan {
             changes,
             key_change,
         };
-        plan.claims = plan.claim_statements(&job.control_table, &neighbours, registered);
+        let claim = plan.claim(&owner, &neighbours, registered, job.builds_shared);
+        if let Scope::Fleet { renames, .. } = &claim.scope {
+            plan.renames_followed = Some(renames.len());
+        }
+        plan.claims = plan.claim_statements(claim, &neighbours);
         Ok(plan)
     }
 
-    fn claim_statements(
+    /// `builds_shared` says whether this database has the say on the indexes and the storage of its fleet's tables.
+    fn claim(
         &self,
-        job: &ObjectName,
+        owner: &Owner,
         neighbours: &Neighbours,
         registered: Option<NaiveDateTime>,
-    ) -> Vec<String> {
-        let registered = registered.filter(|_| !self.shape.constants.is_empty());
-        let claim = Claim { registered, ..Claim::new(job, &self.source.name, &self.layout(Past::Unknown)) };
+        builds_shared: bool,
+    ) -> Claim {
+        let mut claim = Claim::new(&owner.control_table, &self.source.name, &self.layout(Past::Unknown));
+        (claim.scope, claim.registered) =
+            (owner.scope.clone(), registered.filter(|_| !self.shape.constants.is_empty()));
+        if self.is_of_fleet {
+            claim.constants =
+                self.settings.constants.iter().map(|(name, value)| (name.to_lowercase(), value.0.clone())).collect();
+        }
+        if let Some(mut held) = neighbours.fleet().cloned() {
+            if !self.changes.renames.0.is_empty() {
+                held.learn_of(&self.changes.renames);
+            }
+            claim.widen(&held);
+            if !builds_shared {
+                claim.reporting = Reporting { view: claim.reporting.view, ..held.reporting };
+            }
+        }
+        claim
+    }
+
+    fn claim_statements(&self, claim: Claim, neighbours: &Neighbours) -> Vec<String> {
         if self.waits.is_none() {
             let history = self.mapping().added.history.as_ref().map(|history| &history.table);
             return neighbours.statements(&claim, history, &self.changes.renames);
@@ -259,6 +293,7 @@ impl TablePlan {
             shape: Shape { idle_expressions, ..self.shape.clone() },
             past,
             reporting: self.reporting.clone(),
+            renames_followed: self.renames_followed,
         }
     }
 
@@ -272,6 +307,7 @@ impl TablePlan {
             delete_check: self.settings.delete_check.filter(|_| !self.is_one_moment).unwrap_or_default(),
             audit: self.settings.audit().map(Period),
             least_rows,
+            is_in_rounds: self.is_in_rounds,
             is_small: rows.max(self.source.estimated_rows) <= least_rows,
         }
     }

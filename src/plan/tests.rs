@@ -69,6 +69,7 @@ fn plan_job(source: &Catalog, target: &Catalog, settings: &str) -> Plan {
         published_loads: &Default::default(),
         only: &[],
         without_plain_id: &[],
+        columns_elsewhere: &[],
     })
     .unwrap()
 }

@@ -1,12 +1,24 @@
-//! What a run did, for people to read. No decision of a run depends on it.
+//! What a run did, for people to read. No decision on a row depends on it.
 
+mod listing;
 mod progress;
 
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+};
+
 use chrono::{DateTime, Utc};
+pub(crate) use listing::is_a_line;
+pub use listing::{Line, Listing, PerDatabase};
 pub use progress::Progress;
 use serde::Serialize;
 
-use crate::{control::Outcome, job::Mode, server::Receipt};
+use crate::{
+    control::Outcome,
+    job::Mode,
+    server::{Error, Receipt},
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
 #[serde(rename_all = "lowercase")]
@@ -18,11 +30,17 @@ pub enum Status {
     Skipped,
     /// The time ran out first, or a signal came.
     Unfinished,
+    /// Its `every` is not over, so it was left alone.
+    Waiting,
 }
 
 impl Status {
     pub fn ok_if(ok: bool) -> Self {
         if ok { Self::Ok } else { Self::Failed }
+    }
+
+    pub fn is_done(self) -> bool {
+        matches!(self, Self::Ok | Self::Waiting)
     }
 
     pub fn word(self) -> &'static str {
@@ -47,6 +65,35 @@ pub struct Report {
     pub bytes: u64,
 }
 
+impl Report {
+    pub fn troubles(&self) -> HashSet<Trouble> {
+        self.tables.iter().filter_map(TableReport::trouble).chain(self.error.iter().map(Trouble::of)).collect()
+    }
+
+    /// Says whether a round has changed a row, or has other troubles than these of the last.
+    pub fn is_news(&self, known: &HashSet<Trouble>) -> bool {
+        self.tables.iter().any(TableReport::has_written) || self.troubles() != *known
+    }
+}
+
+/// It stands for an error or a note, so that `run --every` tells of each only once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Trouble(u64);
+
+impl Trouble {
+    /// A server that is down refuses in other words from one try to the next.
+    pub fn of_run(error: &anyhow::Error) -> Self {
+        match error.downcast_ref() {
+            Some(Error::Connect { server, .. }) => Self::of(server),
+            _ => Self::of(format!("{error:#}")),
+        }
+    }
+
+    fn of(what: impl Hash) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(what))
+    }
+}
+
 /// This tells one run from all others.
 #[derive(Debug, Serialize)]
 pub struct RunId {
@@ -59,6 +106,11 @@ pub struct RunId {
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct TableReport {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
+    /// It is set if the run holds the table's control row.
+    #[serde(skip)]
+    pub control_id: Option<i64>,
     pub name: String,
     pub target: String,
     pub mode: Option<Mode>,
@@ -82,14 +134,28 @@ pub struct TableReport {
     pub notes: Vec<String>,
 }
 
+is_a_line!(TableReport);
+
 impl TableReport {
-    pub fn outcome(&self, control_id: Option<i64>) -> Outcome<'_> {
+    pub fn has_written(&self) -> bool {
+        self.inserted + self.updated + self.deleted > 0
+    }
+
+    /// Returns a hash of what there is to say of the table beyond its rows, if anything.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let all = (&self.database, &self.name, self.status.word(), &self.error, &self.notes);
+        (!self.status.is_done() || !self.notes.is_empty()).then(|| Trouble::of(all))
+    }
+
+    /// `known` are the troubles of the last round, under `run --every`.
+    pub fn outcome(&self, known: Option<&HashSet<Trouble>>) -> Outcome<'_> {
         Outcome {
-            control_id,
-            is_ready: false,
-            is_published: false,
+            control_id: self.control_id,
+            is_published: self.published == Some(true),
+            is_logged: known.is_none_or(|known| {
+                self.has_written() || self.trouble().is_some_and(|trouble| !known.contains(&trouble))
+            }),
             name: &self.name,
-            target: &self.target,
             mode: self.mode.map(|mode| mode.to_string()),
             status: self.status.word(),
             rows: [self.read, self.inserted, self.updated, self.deleted],

@@ -20,8 +20,8 @@ impl Progress {
     }
 
     pub fn show(&self, display: &MultiProgress) {
-        display.add(self.0.clone()).reset();
         if !display.is_hidden() {
+            display.add(self.0.clone()).reset();
             self.0.enable_steady_tick(Duration::from_millis(200));
         }
     }

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 
-use super::{context::Run, retry};
+use super::{context::Run, retry, seat::Seat};
 use crate::{
     catalog::Catalog,
-    control::{Lock, Publication, Readiness, RunLog},
+    control::{Publication, Readiness, RunLog},
     plan::{Hazard, Problem, Standing, TablePlan, Unaccepted},
     report::Status,
     server::{Error, retrying},
@@ -17,7 +17,7 @@ use crate::{
     survey::{self, Admission, Consent},
 };
 
-pub(super) async fn admit_all(run: &Run, lock: &mut Lock) -> Result<()> {
+pub(super) async fn admit_all(run: &Run, seat: &mut Seat) -> Result<()> {
     let (retries, target) = (run.limits.retries, &run.servers.target);
     for (table, claim) in &run.survey.plan.retired_claims {
         let mut params = Params::default();
@@ -33,29 +33,29 @@ pub(super) async fn admit_all(run: &Run, lock: &mut Lock) -> Result<()> {
             Standing::SwitchedOff => {}
             Standing::Refused(why) | Standing::Gone(why) => run.tables[i].end(Status::Failed, Some(why.to_string())),
             Standing::Runnable(plan) => match admit(run, i, plan, expired).await {
-                Ok(state) => admitted.push((i, state)),
+                Ok((state, waits)) => admitted.push((i, state, waits)),
                 Err(error) => retry::fail(run, i, error)?,
             },
         }
     }
     for tables in admitted.chunks(300).filter(|_| run.signals_readiness) {
-        let statements = [register(run, tables.iter().map(|(i, state)| (*i, state)))];
+        let statements = [register(run, tables.iter().map(|(i, state, _)| (*i, state)))];
         retrying(retries, "initialize", || execute(run, &statements)).await?;
     }
-    lock.end_claiming(target).await;
+    seat.end_claiming(target).await;
 
     // The foreign keys name their columns.
-    let has_renamed = admitted.iter().any(|&(i, _)| !run.plan(i).changes.renames.0.is_empty());
+    let has_renamed = admitted.iter().any(|&(i, ..)| !run.plan(i).changes.renames.0.is_empty());
     let renamed =
         if has_renamed { Some(retrying(retries, "initialize", || Catalog::read(target)).await?) } else { None };
-    for (i, state) in admitted {
+    for (i, state, waits) in admitted {
         let mut to = run
             .plan(i)
             .destination
             .in_load(run.load.id)
             .among(&renamed.as_ref().unwrap_or(&run.survey.target).foreign_keys);
         to.may_hold_foreign_rows = run.plan(i).delete_rules(state.is_inherited()).may_hold_foreign_rows();
-        run.tables[i].admit(state, to);
+        run.tables[i].admit(state, to, waits);
     }
     Ok(())
 }
@@ -84,7 +84,8 @@ async fn last_expired_load(run: &Run) -> Result<Option<i64>> {
     RunLog(&run.survey.control).last_load_before(&run.servers.target, retention, known).await.map(Some)
 }
 
-async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> Result<State> {
+/// Also returns whether the table waits for its `every`.
+async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> Result<(State, bool)> {
     let (table, survey, retries) = (run.planned(i), &run.survey, run.limits.retries);
     let consent = match run.options.full {
         false => Consent::None,
@@ -112,6 +113,8 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
 
     let row = survey.rows.find(&table.name);
     let published = row.and_then(|row| survey.published.get(&row.id));
+    let is_unchanged =
+        ddl.is_empty() && row.is_some_and(|row| row.state.as_ref() == Some(&state) && row.reload.is_none());
     // A view needs every version that has ended since its load.
     let shown = published.and_then(|published| published.load).unwrap_or(i64::MAX);
     state.owes_pruning(expired.map(|load| load.min(shown)));
@@ -136,7 +139,7 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
         })
         .await?;
     }
-    Ok(state)
+    Ok((state, run.tables[i].may_wait && is_unchanged && is_registered))
 }
 
 /// Others have to learn what the table waits for, and that it has lost rows.

@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::Result;
 use itertools::Either;
-use tokio::sync::{RwLockReadGuard, RwLockWriteGuard};
+use tokio::{
+    sync::{RwLockReadGuard, RwLockWriteGuard},
+    time::Instant,
+};
 
 use super::context::{Effect, Run, TableRun};
 use crate::{
@@ -51,6 +54,8 @@ pub(super) struct Attempt {
     pub to: Arc<Destination>,
     pub fence: Fence,
     pub turn: Turn,
+    /// Under `run --every`, no chunk but the first begins after this.
+    pub slice_ends: Option<Instant>,
     deferred: Arc<AtomicU64>,
 }
 
@@ -61,7 +66,16 @@ impl Attempt {
         let to =
             if fallbacks.text_as_bytes { to.with_mapping(with_text_as_bytes(&to.mapping)).into() } else { to.clone() };
         let fence = table.tally().attempt.clone().or(table.fence.clone()).expect("only claimed tables are admitted");
-        Self { run: run.clone(), index, fallbacks, to, fence, turn: Turn::Whole, deferred: Arc::default() }
+        Self {
+            run: run.clone(),
+            index,
+            fallbacks,
+            to,
+            fence,
+            turn: Turn::Whole,
+            slice_ends: None,
+            deferred: Arc::default(),
+        }
     }
 
     /// Turns to another table, with the same fallbacks.
@@ -246,7 +260,8 @@ impl Attempt {
     /// Fails if no other chunk may follow the one that has just been committed.
     pub fn may_go_on(&self) -> Result<()> {
         self.run.check_time()?;
-        if self.turn == Turn::Whole && !self.run.pause.holds() { Ok(()) } else { Err(TurnOver.into()) }
+        let is_in_slice = self.slice_ends.is_none_or(|at| Instant::now() < at);
+        if self.turn == Turn::Whole && is_in_slice && !self.run.pause.holds() { Ok(()) } else { Err(TurnOver.into()) }
     }
 
     /// Commits rows together with the transition that they make.

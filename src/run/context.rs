@@ -1,22 +1,25 @@
 //! What the tasks of one run share.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Duration,
 };
 
+use anyhow::{Result, anyhow};
+use futures_util::future::OptionFuture;
 use indicatif::MultiProgress;
 use tokio::{
     sync::{RwLock, Semaphore},
-    time::Instant,
+    time::{Instant, sleep_until},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     control::{Fence, Load},
-    job::{Limits, Pattern},
+    job::{Job, Limits, Pattern},
     plan::{Destination, Planned, TablePlan},
-    report::{Progress, Status, TableReport},
+    report::{Progress, Status, TableReport, Trouble},
     server::{Meter, Pause},
     sql::ObjectName,
     state::{Baseline, ControlRow, State, Time, Work},
@@ -33,6 +36,66 @@ pub struct Options {
     pub allow_new_source: bool,
     pub max_time: Option<Duration>,
     pub progress: MultiProgress,
+    /// It is set in a round of `run --every`.
+    pub last_round: Option<Arc<LastRound>>,
+}
+
+#[derive(Clone, Default)]
+pub struct LastRound {
+    pub troubles: HashSet<Trouble>,
+    /// This is the last round that had nothing new to say.
+    pub quiet_load: Option<i64>,
+}
+
+/// After the deadline, open batches have so long to commit.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// One run of a job, and what may end it early.
+#[derive(Clone, Copy)]
+pub(super) struct Occasion<'a> {
+    pub job: &'a Job,
+    pub options: &'a Options,
+    pub stop: &'a CancellationToken,
+    pub started: Instant,
+    pub deadline: Option<Instant>,
+}
+
+impl<'a> Occasion<'a> {
+    pub fn new(job: &'a Job, options: &'a Options, stop: &'a CancellationToken) -> Self {
+        let started = Instant::now();
+        Self {
+            job,
+            options,
+            stop,
+            started,
+            deadline: options.max_time.or(job.limits.max_time).map(|time| started + time),
+        }
+    }
+
+    pub fn known_troubles(self) -> Option<&'a HashSet<Trouble>> {
+        self.options.last_round.as_ref().map(|last| &last.troubles)
+    }
+
+    pub fn may_go_on(self) -> Result<()> {
+        match self.deadline {
+            _ if self.stop.is_cancelled() => Err(stopped()),
+            Some(deadline) if Instant::now() >= deadline => Err(OutOfTime.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Dropping `work` closes its connections, and the server rolls its open batches back.
+    pub async fn unless_stopped<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            done = work => done,
+            () = self.stop.cancelled() => Err(stopped()),
+            Some(()) = OptionFuture::from(self.deadline.map(|at| sleep_until(at + GRACE))) => Err(OutOfTime.into()),
+        }
+    }
+}
+
+fn stopped() -> anyhow::Error {
+    anyhow!("stopped by a signal; the next run goes on from here")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +105,8 @@ pub struct OutOfTime;
 pub(super) struct Run {
     pub options: Options,
     pub limits: Limits,
+    /// There are many tables or many runs, so the log names only the tables that change.
+    pub is_terse: bool,
     pub deadline: Option<Instant>,
     /// The job has or had a load column, and so keeps `LoadReady` up.
     pub signals_readiness: bool,
@@ -96,6 +161,8 @@ pub(super) struct TableRun {
     /// It is `None` if the run has not claimed the table's control row.
     pub fence: Option<Fence>,
     pub passed_over: Vec<Work>,
+    /// By its control row, its `every` is not over.
+    pub may_wait: bool,
     /// The run found the table current to this time.
     pub was_current_to: Option<Time>,
     pub progress: Progress,
@@ -114,6 +181,8 @@ pub(super) struct Tally {
     /// This is the fence of the attempt that has read the state. A failure ends that attempt.
     pub attempt: Option<Fence>,
     pub has_checked_keys: bool,
+    /// Admission has found that the table may sit this run out.
+    pub waits: bool,
     /// Rows of a first load, and those that only replace others, do not count as gained.
     pub baseline: Baseline,
     pub lost: u64,
@@ -143,9 +212,10 @@ pub(super) enum Effect {
 }
 
 impl TableRun {
-    pub fn new(planned: &Planned, row: Option<&ControlRow>, fence: Option<Fence>) -> Self {
+    pub fn new(planned: &Planned, row: Option<&ControlRow>, fence: Option<Fence>, may_wait: bool) -> Self {
         let switched_off = planned.is_switched_off();
         let report = TableReport {
+            control_id: fence.as_ref().map(Fence::id),
             name: planned.name.to_string(),
             target: planned.target.to_string(),
             mode: planned.plan().map(|plan| plan.method.mode()),
@@ -157,6 +227,7 @@ impl TableRun {
         };
         Self {
             fence,
+            may_wait,
             passed_over: row.map(ControlRow::passed_over).unwrap_or_default(),
             was_current_to: row.and_then(|row| row.state.as_ref()?.current_to()),
             progress: Progress::hidden(&planned.name),
@@ -169,8 +240,9 @@ impl TableRun {
         }
     }
 
-    pub fn admit(&self, state: State, to: Destination) {
-        *self.tally() = Tally { baseline: state.baseline(), is_inherited: state.is_inherited(), ..Tally::default() };
+    pub fn admit(&self, state: State, to: Destination, waits: bool) {
+        *self.tally() =
+            Tally { waits, baseline: state.baseline(), is_inherited: state.is_inherited(), ..Tally::default() };
         *self.state() = state;
         self.admitted.get_or_init(|| to.into());
     }

@@ -5,10 +5,8 @@ use std::{
     time::Duration,
 };
 
-use indicatif::MultiProgress;
-
-use super::context::OutOfTime;
-use crate::{control::Lock, job::Job, report::Progress, survey::Servers};
+use super::context::{Occasion, OutOfTime};
+use crate::{control::Lock, report::Progress, survey::Servers};
 
 /// A snapshot keeps the source from cleaning up its row versions, so it must not sit through a long pause.
 const LONGEST_IN_A_SNAPSHOT: Duration = Duration::from_secs(60);
@@ -29,14 +27,14 @@ impl Sign {
 
 /// Shows the pause on the terminal and to `status`, for as long as it is awaited.
 pub(super) async fn show(
-    job: &Job,
-    Servers { source, target }: &Servers,
-    display: &MultiProgress,
+    Occasion { job, options, .. }: Occasion<'_>,
+    servers: &Servers,
     sign: &Sign,
+    is_in_a_snapshot: bool,
 ) -> anyhow::Error {
     sign.0.store(true, Ordering::Relaxed);
     // The pause holds whether or not `status` can be told.
-    let _lock = Lock::acquire(target, &Lock::of_pause(&job.control_table)).await;
-    let longest = if source.holds_snapshot() { LONGEST_IN_A_SNAPSHOT } else { Duration::MAX };
-    tokio::time::timeout(longest, Progress::pause(display)).await.unwrap_or(OutOfTime.into())
+    let _lock = Lock::acquire(&servers.target, &Lock::of_pause(&job.control_table)).await;
+    let longest = if is_in_a_snapshot { LONGEST_IN_A_SNAPSHOT } else { Duration::MAX };
+    tokio::time::timeout(longest, Progress::pause(&options.progress)).await.unwrap_or(OutOfTime.into())
 }

@@ -27,6 +27,7 @@ pub(super) async fn settle_equal_tables(run: &Arc<Run>) -> Result<()> {
     let is_candidate = |&i: &usize| {
         let table = &run.tables[i];
         table.destination().is_some()
+            && !table.tally().waits
             && table.state().is_settled_if_equal(run.start())
             && run.plan(i).key_checks().is_empty()
     };

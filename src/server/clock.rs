@@ -1,7 +1,7 @@
 //! The source's clocks: its time, its rowversion counter, and its oldest open transaction.
 
 use anyhow::Result;
-use chrono::{DateTime, FixedOffset, NaiveDateTime, Utc};
+use chrono::{DateTime, FixedOffset, NaiveDateTime};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -86,8 +86,8 @@ impl Server {
         Ok(ClockReading { now, rowversion, last_rowversion, open, recovery_fork, created, tracking_version: None })
     }
 
-    pub async fn read_time(&self) -> Result<DateTime<Utc>> {
-        Ok(self.connect().await?.value::<DateTime<FixedOffset>>("SELECT SYSDATETIMEOFFSET()").await?.to_utc())
+    pub async fn read_time(&self) -> Result<DateTime<FixedOffset>> {
+        Ok(self.connect().await?.value("SELECT SYSDATETIMEOFFSET()").await?)
     }
 
     async fn recovery_fork(&self) -> Result<Option<Uuid>> {

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tiberius::{QueryItem, QueryStream, ToSql};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{Dialect, Error, Meter, ResultSet, login::Client, scalar};
+use super::{Dialect, Error, Meter, ResultSet, login::Client, meter::SessionCost, scalar};
 use crate::{
     job::Limits,
     sql::{Row, Side, Statement},
@@ -24,7 +24,9 @@ pub(super) struct Session {
     dialect: Dialect,
     snapshot: bool,
     /// Its last request failed, or was given up. Only a held session is used again after that.
-    is_in_doubt: bool,
+    pub is_in_doubt: bool,
+    /// An earlier round's receipt has counted so much of its cost.
+    pub billed: SessionCost,
     /// Under `max_busy`, its next statement waits for this moment.
     pub rests_until: Option<Instant>,
 }
@@ -36,6 +38,7 @@ impl Session {
             dialect: Dialect::default(),
             snapshot: false,
             is_in_doubt: false,
+            billed: SessionCost::default(),
             rests_until: None,
         }
     }
@@ -48,7 +51,8 @@ pub(super) struct Pool {
     pub busy: Meter,
     /// How long the server may stay silent.
     timeout: Duration,
-    idle: Mutex<Vec<Session>>,
+    /// The rounds of `run --every` share these.
+    idle: Arc<Mutex<Vec<Session>>>,
     pub requests: AtomicU64,
     /// Once this is set, all requests take turns on one session, which is inside a snapshot.
     pub held: OnceLock<Arc<tokio::sync::Mutex<Option<Session>>>>,
@@ -61,10 +65,16 @@ impl Pool {
             max_busy: limits.max_busy.filter(|_| side == Side::Source),
             busy: Meter::default(),
             timeout: limits.timeout,
-            idle: Mutex::default(),
+            idle: Arc::default(),
             requests: AtomicU64::new(0),
             held: OnceLock::new(),
         }
+    }
+
+    /// A pool that has counted nothing. It starts with no connection, unless it `keeps` this one's.
+    pub fn renewed(&self, keeps: bool) -> Self {
+        let idle = if keeps { self.idle.clone() } else { Arc::default() };
+        Self { busy: Meter::default(), idle, requests: AtomicU64::new(0), held: OnceLock::new(), ..*self }
     }
 
     pub fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
@@ -137,7 +147,7 @@ impl Connection {
         Ok(connection)
     }
 
-    fn session(&mut self) -> &mut Session {
+    pub(super) fn session(&mut self) -> &mut Session {
         self.session.as_mut().expect("present until dropped")
     }
 
@@ -154,6 +164,11 @@ impl Connection {
     /// Keeps the connection out of the pool for good, for one that owns a lock.
     pub fn reserve(&mut self) {
         self.holds_state = true;
+    }
+
+    /// Lets it go back to the pool, once its lock is released.
+    pub fn unreserve(&mut self) {
+        self.holds_state = false;
     }
 
     /// Chooses between SNAPSHOT and READ COMMITTED for the statements that follow.

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// It adds up the time for which statements have run.
 #[derive(Debug, Default)]
@@ -28,4 +28,32 @@ pub struct Receipt {
     /// These two are `None` where the server does not tell them.
     pub source_cpu_seconds: Option<f64>,
     pub source_logical_reads: Option<u64>,
+}
+
+impl std::ops::AddAssign for Receipt {
+    fn add_assign(&mut self, other: Self) {
+        self.source_seconds += other.source_seconds;
+        self.source_cpu_seconds =
+            [self.source_cpu_seconds, other.source_cpu_seconds].into_iter().flatten().reduce(|a, b| a + b);
+        self.source_logical_reads =
+            [self.source_logical_reads, other.source_logical_reads].into_iter().flatten().reduce(u64::saturating_add);
+    }
+}
+
+/// What a session has cost since its login.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+pub(super) struct SessionCost {
+    /// This is in milliseconds.
+    cpu: u64,
+    logical_reads: u64,
+}
+
+impl SessionCost {
+    pub fn since(self, earlier: Self) -> Receipt {
+        Receipt {
+            source_seconds: 0.0,
+            source_cpu_seconds: Some(self.cpu.saturating_sub(earlier.cpu) as f64 / 1000.0),
+            source_logical_reads: Some(self.logical_reads.saturating_sub(earlier.logical_reads)),
+        }
+    }
 }

@@ -10,6 +10,7 @@ use crate::job::Job;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Pause {
     source: Server,
     query: Option<String>,

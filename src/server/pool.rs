@@ -7,13 +7,13 @@ use std::{
 
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::future::{OptionFuture, join_all};
-use serde::Deserialize;
 use tokio::time::sleep_until;
 
 use super::{
     Connection, Error, Meter, Receipt, Remedy, Traffic,
     connection::{Pool, Session},
     login::{Client, log_in},
+    meter::SessionCost,
 };
 use crate::{
     job::{Endpoint, Limits},
@@ -28,6 +28,8 @@ pub struct Server {
     retries: usize,
     pool: Arc<Pool>,
     traffic: Arc<Traffic>,
+    /// Earlier runs on the same connections have moved so many.
+    bytes_before: u64,
     meter: Option<Arc<Meter>>,
 }
 
@@ -35,7 +37,15 @@ impl Server {
     pub fn new(endpoint: &Endpoint, side: Side, limits: &Limits) -> Self {
         let traffic = Arc::new(Traffic::new(limits.max_read_rate.filter(|_| side == Side::Source)));
         let pool = Arc::new(Pool::new(side, limits));
-        Self { endpoint: Arc::new(endpoint.clone()), side, retries: limits.retries, pool, traffic, meter: None }
+        Self {
+            endpoint: Arc::new(endpoint.clone()),
+            side,
+            retries: limits.retries,
+            pool,
+            traffic,
+            bytes_before: 0,
+            meter: None,
+        }
     }
 
     /// The same server, whose statements count on this meter too.
@@ -43,21 +53,46 @@ impl Server {
         Self { meter: Some(meter.clone()), ..self.clone() }
     }
 
-    /// Asks each idle connection what it has cost. One that was lost or given up cannot say.
+    /// The same database with the same idle connections, for another run.
+    pub fn renewed(&self) -> Self {
+        Self { pool: self.pool.renewed(true).into(), bytes_before: self.traffic.bytes(), ..self.clone() }
+    }
+
+    /// Another database of the same server, under the same limit on reading. It has logins of its own, since on
+    /// Azure a connection cannot change its database.
+    pub fn in_database(&self, database: &str) -> Self {
+        let endpoint = Endpoint { database: database.to_owned(), ..(*self.endpoint).clone() }.into();
+        Self { endpoint, pool: self.pool.renewed(false).into(), ..self.clone() }
+    }
+
+    /// Ends the snapshot, and asks each idle connection what it has cost. One that was lost or given up cannot say.
     pub async fn receipt(&self) -> Receipt {
         let held = self.pool.held.get().and_then(|held| held.try_lock().ok()?.take());
-        let sessions = std::mem::take(&mut *self.pool.idle()).into_iter().chain(held);
-        let connections = sessions.map(|session| Connection::new(session, self.pool.clone()));
-        let ask = |mut connection: Connection| async move {
+        let sessions = std::mem::take(&mut *self.pool.idle()).into_iter().map(|session| (session, false));
+        let ask = async |(session, is_held): (Session, bool)| {
             let query = "SELECT CAST(cpu_time AS bigint) AS cpu, logical_reads FROM sys.dm_exec_sessions WHERE session_id = @@SPID";
-            connection.reserve();
-            tokio::time::timeout(Duration::from_secs(1), connection.record::<SessionCost>(query)).await.ok()?.ok()
+            let is_in_doubt = session.is_in_doubt;
+            let mut connection = Connection::new(session, self.pool.clone());
+            match is_held {
+                true if is_in_doubt => connection.reserve(),
+                true => drop(connection.commit("").await.ok()?),
+                false => {}
+            }
+            connection.dialect().meters_sessions().then_some(())?;
+            let cost: SessionCost = connection.record(query).await.ok()?;
+            Some(cost.since(std::mem::replace(&mut connection.session().billed, cost)))
         };
-        let source_seconds = self.pool.busy.seconds();
-        let costs = join_all(connections.filter(|connection| connection.dialect().meters_sessions()).map(ask)).await;
-        let sum = |part: fn(&SessionCost) -> u64| costs.iter().flatten().map(part).reduce(u64::saturating_add);
-        let source_cpu_seconds = sum(|cost| cost.cpu).map(|millis| millis as f64 / 1000.0);
-        Receipt { source_seconds, source_cpu_seconds, source_logical_reads: sum(|cost| cost.logical_reads) }
+        let mut receipt = Receipt { source_seconds: self.pool.busy.seconds(), ..Receipt::default() };
+        let sessions = sessions.chain(held.map(|session| (session, true)));
+        let costs = join_all(sessions.map(|session| tokio::time::timeout(Duration::from_secs(1), ask(session)))).await;
+        costs.into_iter().flatten().flatten().for_each(|cost| receipt += cost);
+        receipt
+    }
+
+    /// Waits out the rest that `max_busy` has given the idle connections, so that new ones cannot skip it.
+    pub async fn rest(&self) {
+        let until = self.pool.idle().iter().filter_map(|session| session.rests_until).max();
+        OptionFuture::from(until.map(sleep_until)).await;
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -66,6 +101,10 @@ impl Server {
 
     pub fn traffic(&self) -> &Arc<Traffic> {
         &self.traffic
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.traffic.bytes() - self.bytes_before
     }
 
     /// Counts the round trips so far.
@@ -140,13 +179,6 @@ impl Server {
             other => other,
         })
     }
-}
-
-#[derive(Deserialize)]
-struct SessionCost {
-    /// This is in milliseconds.
-    cpu: u64,
-    logical_reads: u64,
 }
 
 /// Runs `attempt` again, with back-off, for as long as it fails in a way that passes.

@@ -4,11 +4,15 @@
 use std::collections::BTreeMap;
 
 use chrono::NaiveDateTime;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Layout, Renames, Reporting};
-use crate::sql::{Literal, ObjectName, ddl, same_name};
+use crate::{
+    job::{DATABASE, Databases, Job, Settings},
+    sql::{Literal, ObjectName, ddl, same_name},
+};
 
 /// An extended property holds 7,500 bytes.
 const MAX_CHARS: usize = 3750;
@@ -17,6 +21,8 @@ const MAX_CHARS: usize = 3750;
 #[serde(default)]
 pub struct Claim {
     pub control_table: String,
+    #[serde(skip_serializing_if = "Scope::is_job")]
+    pub scope: Scope,
     pub source_table: String,
     /// It is set in the claim on a history, and names the target whose versions that holds.
     pub history_of: Option<String>,
@@ -37,6 +43,60 @@ pub struct Claim {
     /// A shared table that is younger than this was created by one of its jobs, whose key any of them may change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub registered: Option<NaiveDateTime>,
+}
+
+/// A job, or a part of one, that has rows in a table.
+#[derive(Debug, Clone)]
+pub struct Owner {
+    pub control_table: ObjectName,
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// The job has one source.
+    #[default]
+    Job,
+    /// Of the job's `databases`, this one has the table to itself.
+    Database(String),
+    /// All of them share the table and one claim, whose constants still have their `{database}`. A claim
+    /// each would make every database read those of all others.
+    Fleet {
+        databases: Databases,
+        /// These are all renames so far. Each database's layout says how many it has followed.
+        renames: Vec<Renames>,
+    },
+}
+
+impl Scope {
+    pub fn is_job(&self) -> bool {
+        *self == Self::Job
+    }
+
+    pub fn is_fleet(&self) -> bool {
+        matches!(self, Self::Fleet { .. })
+    }
+
+    /// Tells the claims of one control table on one table apart.
+    fn name(&self) -> String {
+        match self {
+            Self::Job => String::new(),
+            Self::Database(name) => format!("\ndatabase {}", name.to_lowercase()),
+            Self::Fleet { .. } => "\nfleet".to_owned(),
+        }
+    }
+}
+
+impl Owner {
+    pub fn of(job: &Job, settings: &Settings) -> Self {
+        let scope = match job.databases.clone().zip(job.database.clone()) {
+            None => Scope::Job,
+            Some((_, database)) if settings.has_target_per_database() => Scope::Database(database),
+            Some((databases, _)) => Scope::Fleet { databases, renames: Vec::new() },
+        };
+        Self { control_table: job.control_table.clone(), scope }
+    }
 }
 
 /// A change to a column that holds for the rows of all jobs. Names are in lower case.
@@ -78,12 +138,54 @@ impl Claim {
 
     /// The same job's claim on the history of `target`.
     pub fn on_history(&self, target: &ObjectName) -> Self {
-        let Self { control_table, source_table, constants, .. } = self.clone();
-        Self { control_table, source_table, constants, history_of: Some(target.to_string()), ..Self::default() }
+        let Self { control_table, mut scope, source_table, constants, .. } = self.clone();
+        if let Scope::Fleet { renames, .. } = &mut scope {
+            renames.clear();
+        }
+        Self { control_table, scope, source_table, constants, history_of: Some(target.to_string()), ..Self::default() }
     }
 
-    pub fn is_of(&self, control_table: &ObjectName, source_table: &ObjectName) -> bool {
-        self.is_of_job(control_table) && same_name(&self.source_table, &source_table.to_string())
+    pub fn is_of(&self, owner: &Owner, source_table: &ObjectName) -> bool {
+        self.is_of_job(&owner.control_table) && self.scope.name() == owner.scope.name() && self.is_from(source_table)
+    }
+
+    pub fn is_from(&self, source_table: &ObjectName) -> bool {
+        same_name(&self.source_table, &source_table.to_string())
+    }
+
+    /// Returns the renames that a layout has yet to follow.
+    pub fn renames_since(&self, layout: Option<&Layout>) -> Renames {
+        let mut all = self.renamed.clone();
+        if let (Scope::Fleet { renames, .. }, Some(followed)) =
+            (&self.scope, layout.and_then(|layout| layout.renames_followed))
+        {
+            renames.iter().skip(followed).for_each(|later| all.then(later));
+        }
+        all
+    }
+
+    /// Takes in that another job, or another of the job's databases, has renamed columns.
+    pub fn learn_of(&mut self, later: &Renames) {
+        self.wishes.retain(|wish| matches!(wish, Wish::Retype { .. }));
+        let Scope::Fleet { renames, .. } = &mut self.scope else { return self.renamed.then(later) };
+        renames.push(later.clone());
+        let added = [&mut self.load_column, &mut self.idle_load_column, &mut self.deleted_column].into_iter().flatten();
+        for name in self.columns.iter_mut().flatten().chain(added) {
+            later.apply(name);
+            *name = name.to_lowercase();
+        }
+    }
+
+    /// Makes one database's claim that of all, of which `held` is the last.
+    pub fn widen(&mut self, held: &Self) {
+        if let (Scope::Fleet { renames, .. }, Scope::Fleet { renames: earlier, .. }) = (&mut self.scope, &held.scope) {
+            renames.clone_from(earlier);
+        }
+        let both = self.columns.take().zip(held.columns.clone());
+        self.columns = both.map(|(own, theirs)| theirs.into_iter().chain(own).unique().collect());
+        let idle = held.load_column.clone().or(held.idle_load_column.clone()).filter(|_| self.load_column.is_none());
+        (self.idle_load_column, self.deleted_column) =
+            (idle, self.deleted_column.take().or(held.deleted_column.clone()));
     }
 
     pub fn is_of_job(&self, control_table: &ObjectName) -> bool {
@@ -107,18 +209,31 @@ impl Claim {
             Literal::Text(text) => text.trim_end().to_lowercase(),
             other => other.to_string(),
         };
-        self.constants.iter().any(|(name, own)| constants.get(name).is_some_and(|its| folded(its) != folded(own)))
+        let differ = |own: &Literal, its: &Literal| match (&self.scope, own) {
+            (Scope::Fleet { databases, .. }, Literal::Text(text)) if text.contains(DATABASE) => {
+                !databases.could_write(text, &folded(its))
+            }
+            _ => folded(its) != folded(own),
+        };
+        self.constants.iter().any(|(name, own)| constants.get(name).is_some_and(|its| differ(own, its)))
     }
 
     pub fn property(&self) -> String {
-        let owner = format!("{}\n{}", self.control_table, self.source_table).to_lowercase();
+        let owner = format!("{}\n{}", self.control_table, self.source_table).to_lowercase() + &self.scope.name();
         format!("stagecopy {:016x}", xxh3_64(owner.as_bytes()))
     }
 
     pub fn text(&self) -> String {
-        let json = |claim| serde_json::to_string(claim).expect("it has only text for keys");
-        let whole = json(self);
-        if whole.encode_utf16().count() <= MAX_CHARS { whole } else { json(&Self { columns: None, ..self.clone() }) }
+        let json = |claim: &Self| serde_json::to_string(claim).expect("it has only text for keys");
+        let (mut claim, fits) = (self.clone(), |claim: &Self| json(claim).encode_utf16().count() <= MAX_CHARS);
+        // What is left out is claimed whole: first the columns, and then the databases.
+        if !fits(&claim) {
+            claim.columns = None;
+        }
+        if let (false, Scope::Fleet { databases, .. }) = (fits(&claim), &mut claim.scope) {
+            *databases = Databases::of(vec!["*".to_owned()]);
+        }
+        json(&claim)
     }
 
     pub fn statement(&self, table: &ObjectName) -> String {

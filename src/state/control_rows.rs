@@ -17,6 +17,10 @@ use crate::{
 pub struct ControlRow {
     pub id: i64,
     pub name: ObjectName,
+    /// This is its source database, if that is known.
+    pub database: Option<String>,
+    /// A job with `databases` has last run on it.
+    pub is_of_fleet: bool,
     pub group: i32,
     pub sequence: i32,
     pub switched_off: bool,
@@ -49,10 +53,20 @@ impl ControlRow {
         self.source.as_ref().is_none_or(|stored| stored.is(source))
     }
 
+    /// Says whether its last run has ended, and left nothing undone.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.last_outcome.as_deref(), Some("ok" | "waiting")) && !self.is_held && self.reload.is_none()
+    }
+
+    /// Says whether its last run left it alone, because of `every`.
+    pub fn has_waited(&self) -> bool {
+        self.last_outcome.as_deref() == Some("waiting") && !self.is_held
+    }
+
     /// A table that failed has had its turn.
     pub fn passed_over(&self) -> Vec<Work> {
         let has_failed = self.last_outcome.as_deref() == Some("failed") && !self.is_held;
-        let last = self.state.as_ref().zip(self.last_run).filter(|_| !has_failed);
+        let last = self.state.as_ref().zip(self.last_run).filter(|_| !has_failed && !self.has_waited());
         last.map(|(state, then)| state.passed_over(then)).unwrap_or_default()
     }
 

@@ -31,6 +31,9 @@ pub struct Layout {
     pub past: Past,
     #[serde(skip_serializing_if = "Reporting::is_empty")]
     pub reporting: Reporting,
+    /// Its column names have followed so many of the renames in the claim that its databases share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renames_followed: Option<usize>,
 }
 
 impl Layout {
@@ -130,7 +133,7 @@ impl Shape {
             renamed: settings.rename.iter().map(|(name, new)| (name.to_lowercase(), new.0.clone())).collect(),
             expressions: settings.expressions.iter().map(|(name, text)| (name.to_lowercase(), hash(&text.0))).collect(),
             idle_expressions: BTreeMap::new(),
-            constants: settings.constants.iter().map(|(name, value)| (name.to_lowercase(), value.0.clone())).collect(),
+            constants: settings.constants().map(|(name, value)| (name.to_lowercase(), value)).collect(),
             idle_load_column: earlier.any_load_column().filter(|_| load_column.is_none()).cloned(),
             load_column,
             deleted_column: settings.deleted_column().map(str::to_lowercase).or(earlier.deleted_column.clone()),

@@ -21,7 +21,7 @@ mod stored;
 mod tests;
 mod watermark;
 
-pub use claim::{Claim, Wish};
+pub use claim::{Claim, Owner, Scope, Wish};
 pub use control_rows::{ControlRow, ControlRows, SourceIdentity};
 pub use deletes::{Baseline, Finds, Found};
 pub use layout::{Fill, Filling, Layout, Past, Renames, Shape, SourceTable, Witness};

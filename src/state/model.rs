@@ -92,6 +92,7 @@ impl World {
             let period = |rng: &mut Rng| Period(TimeDelta::minutes(rng.choice([0, 0, 45, 200]).unwrap()));
             let (delete_check, audit) = (period(&mut rng), Some(period(&mut rng)).filter(|period| !period.0.is_zero()));
             let rules = Rules {
+                is_in_rounds: false,
                 mode,
                 is_keyed: true,
                 deletes: Deletes::Mirror,
@@ -148,7 +149,14 @@ impl World {
                 table.last_run.replace(now).map(|then| table.stored.passed_over(then)).unwrap_or_default();
             table.stored.admitted(Layout::default(), table.rules, now);
             let (state, waiting_since) = (Some(table.stored.clone()), table.stored.current_to());
-            Entry { relations: table.relations.clone(), state, has_failed: false, passed_over, waiting_since }
+            Entry {
+                relations: table.relations.clone(),
+                state,
+                has_failed: false,
+                waits: false,
+                passed_over,
+                waiting_since,
+            }
         };
         let mut schedule = Schedule::new(self.tables.iter_mut().map(entry).collect(), now);
         let (mut held, mut busy) =

@@ -1,5 +1,7 @@
 //! What comes next for a table. `run` carries it out, and `plan` and `status` print it.
 
+use chrono::TimeDelta;
+
 use super::{Budget, State, Sweep, Time, Work, deletes::Finder, lifecycle::Life};
 use crate::job::Mode;
 
@@ -93,6 +95,16 @@ impl State {
     /// Says whether the table needs nothing more for exit 0.
     pub fn is_current(&self, now: Time) -> bool {
         [Work::Changes, Work::Deletes, Work::Check].iter().all(|&work| self.next(work, now).is_none())
+    }
+
+    /// Says whether the table may sit out the run at `now`, if it is to be copied once in `period`. Runs start a
+    /// little early or late, so the period counts as over a little before its end.
+    pub fn may_wait(&self, period: TimeDelta, now: Time) -> bool {
+        let slack = (period / 10).min(TimeDelta::minutes(5));
+        let is_fresh = |at: Time| at <= now && now - at < period - slack;
+        let owes_nothing =
+            |last: Time| self.is_current(last) && self.next(Work::Build, last).is_none() && !self.is_comparing();
+        self.current_to().is_some_and(is_fresh) && self.watermark().is_some_and(|watermark| owes_nothing(watermark.end))
     }
 
     /// Lists the work that was due in the run that began at `then`, and had no turn in it.

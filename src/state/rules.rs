@@ -43,6 +43,9 @@ pub struct Rules {
     pub least_rows: u64,
     /// The table has no more rows than that, so every run can audit it whole.
     pub is_small: bool,
+    /// Runs follow each other within seconds, so nothing is due only because there is one.
+    #[serde(default)]
+    pub is_in_rounds: bool,
 }
 
 impl Rules {
@@ -68,6 +71,10 @@ impl Rules {
     /// Returns `None` if the audit is off, or the mode leaves it nothing to find.
     pub fn audit_period(&self) -> Option<TimeDelta> {
         let period = self.audit.filter(|_| !self.replaces_rows() && self.mode != Mode::Compare)?;
-        Some(if self.is_small { TimeDelta::zero() } else { period.0 })
+        Some(match self.is_small {
+            true if self.is_in_rounds => period.0.min(TimeDelta::minutes(30)),
+            true => TimeDelta::zero(),
+            false => period.0,
+        })
     }
 }

@@ -22,6 +22,11 @@ pub struct Relations {
     pub children: Vec<usize>,
     /// These reference it in the source, with no foreign key in the target to keep them whole.
     pub loose_children: Vec<usize>,
+    /// These are all its parents and all its children on either side, in a cycle too.
+    pub references: Vec<usize>,
+    pub referenced_by: Vec<usize>,
+    /// The tables that have this are copied together or not at all, since they are read as one.
+    pub is_in_step: bool,
 }
 
 /// A table as a run finds it.
@@ -30,6 +35,8 @@ pub struct Entry {
     /// It is `None` for a table that the run does not copy.
     pub state: Option<State>,
     pub has_failed: bool,
+    /// Its `every` is not over, so it is left alone unless another table needs it.
+    pub waits: bool,
     pub passed_over: Vec<Work>,
     /// Since this time it has been neither current nor begun on.
     pub waiting_since: Option<Time>,
@@ -79,6 +86,8 @@ struct Slot {
     is_copied: bool,
     lacks_changes: bool,
     ended: BTreeSet<Work>,
+    /// This work has had its slice of the round.
+    rests: BTreeSet<Work>,
     /// Its children have brought rows since it last caught up with them.
     catches_up_again: bool,
     /// These tables may have to wait for it.
@@ -105,6 +114,7 @@ impl Schedule {
             is_busy: false,
             is_copied: false,
             ended: BTreeSet::new(),
+            rests: BTreeSet::new(),
             catches_up_again: false,
             followers: Vec::new(),
         };
@@ -116,8 +126,46 @@ impl Schedule {
             *uncopied.entry(group).or_default() += 1;
         }
         let mut schedule = Self { now, slots, bids: BTreeSet::new(), uncopied, has_begun: false, skipped: Vec::new() };
+        let is_due = |slot: &Slot| slot.entry.relations.is_in_step && !slot.entry.waits;
+        if schedule.slots.iter().any(is_due) {
+            schedule.slots.iter_mut().for_each(|slot| slot.entry.waits &= !slot.entry.relations.is_in_step);
+        }
         schedule.review((0..schedule.slots.len()).collect());
         schedule
+    }
+
+    pub fn waits(&self, table: usize) -> bool {
+        self.slots[table].entry.waits
+    }
+
+    /// Has a table copied although it was waiting.
+    pub fn wake(&mut self, table: usize) {
+        let woken = self.stir(table);
+        self.review(woken);
+    }
+
+    /// Returns the tables whose bids are out of date now.
+    fn stir(&mut self, table: usize) -> BTreeSet<usize> {
+        let Entry { waits, relations, .. } = &self.slots[table].entry;
+        let woken: Vec<_> = match (waits, relations.is_in_step) {
+            (false, _) => Vec::new(),
+            (true, false) => vec![table],
+            (true, true) => (0..self.slots.len()).filter(|&i| self.slots[i].entry.relations.is_in_step).collect(),
+        };
+        let mut affected = BTreeSet::new();
+        for i in woken {
+            let slot = &mut self.slots[i];
+            slot.entry.waits = false;
+            *self.uncopied.entry(slot.entry.relations.group).or_default() +=
+                usize::from(std::mem::take(&mut slot.is_copied));
+            affected.extend(slot.followers.iter().copied().chain([i]));
+        }
+        affected
+    }
+
+    /// Gives a task's work no further turn in this run. It comes before [`Self::ended`].
+    pub fn rest(&mut self, task: Task) {
+        self.slots[task.table].rests.insert(task.work);
     }
 
     /// Says whether no task is waiting for a worker.
@@ -125,13 +173,18 @@ impl Schedule {
         self.bids.is_empty()
     }
 
+    pub fn has_caught_up(&self, table: usize) -> bool {
+        self.slots[table].ended.contains(&Work::CatchUp) || !self.has_to_catch_up(table)
+    }
+
     /// Says whether the table has its changes, the parents of its new children, and no delete that is due.
     pub fn may_publish(&self, table: usize) -> bool {
-        let Slot { entry, ended, .. } = &self.slots[table];
-        let has_caught_up = ended.contains(&Work::CatchUp) || !self.has_to_catch_up(table);
-        entry.state.as_ref().filter(|_| has_caught_up && !entry.has_failed).is_some_and(|state| {
-            self.due(table, Work::Changes).is_none() && !state.has_due_deletes(self.children_to(table), self.now)
-        })
+        let entry = &self.slots[table].entry;
+        entry.state.as_ref().filter(|_| self.has_caught_up(table) && !entry.has_failed && !entry.waits).is_some_and(
+            |state| {
+                self.due(table, Work::Changes).is_none() && !state.has_due_deletes(self.children_to(table), self.now)
+            },
+        )
     }
 
     /// Returns the task for a free worker, or `None` if there is none until another has ended.
@@ -169,12 +222,23 @@ impl Schedule {
     /// Renews the bids of these tables, and of those that this frees.
     fn review(&mut self, mut tables: BTreeSet<usize>) {
         while let Some(i) = tables.pop_first() {
+            // Rows can go only once their children have.
+            if self.due(i, Work::Deletes).is_some() {
+                self.slots[i]
+                    .entry
+                    .relations
+                    .referenced_by
+                    .clone()
+                    .into_iter()
+                    .for_each(|child| tables.extend(self.stir(child)));
+            }
             let lacking = self.slots[i].entry.relations.needs.iter().find(|&&parent| self.slots[parent].lacks_changes);
             if let Some(&parent) = lacking.filter(|_| !self.slots[i].is_busy && self.due(i, Work::Changes).is_some()) {
                 self.skipped.push((i, parent));
                 (self.slots[i].entry.has_failed, self.slots[i].lacks_changes) = (true, true);
             }
-            if !self.slots[i].is_copied && !self.slots[i].is_busy && self.due(i, Work::Changes).is_none() {
+            let is_done = self.due(i, Work::Changes).is_none() || self.has_sliced_changes(i);
+            if !self.slots[i].is_copied && !self.slots[i].is_busy && is_done {
                 self.slots[i].is_copied = true;
                 tables.extend(&self.slots[i].followers);
                 let group = self.slots[i].entry.relations.group;
@@ -194,12 +258,19 @@ impl Schedule {
     fn due(&self, i: usize, work: Work) -> Option<Step> {
         let Slot { entry, lacks_changes, .. } = &self.slots[i];
         let goes_on = if work == Work::Changes { !lacks_changes } else { !entry.has_failed };
-        entry.state.as_ref().filter(|_| goes_on)?.next(work, self.now)
+        entry.state.as_ref().filter(|_| goes_on && !entry.waits)?.next(work, self.now)
+    }
+
+    /// A table whose changes go on in the next round must not hold up those that can do without them.
+    fn has_sliced_changes(&self, i: usize) -> bool {
+        let Slot { entry, rests, followers, .. } = &self.slots[i];
+        let is_needed = followers.iter().any(|&other| self.slots[other].entry.relations.needs.contains(&i));
+        rests.contains(&Work::Changes) && (!is_needed || entry.state.as_ref().is_some_and(State::is_loaded))
     }
 
     fn bid(&self, i: usize, work: Work) -> Option<Bid> {
-        let (slot, now) = (&self.slots[i], self.now);
-        let (state, Relations { group, parents, needs, children, loose_children }) =
+        let (slot, now) = (Some(&self.slots[i]).filter(|slot| !slot.rests.contains(&work))?, self.now);
+        let (state, Relations { group, parents, needs, children, loose_children, .. }) =
             (slot.entry.state.as_ref()?, &slot.entry.relations);
         if work == Work::CatchUp {
             let is_quiet = |&child: &usize| {
@@ -256,6 +327,7 @@ impl Schedule {
             && state.rules().is_small
             && self.uncopied.is_empty()
             && self.due(i, Work::Audit).is_some();
+        let audits_instead = audits_instead && !slot.rests.contains(&Work::Audit);
         is_ready.then_some((rank, since, if audits_instead { Work::Audit } else { work }, i))
     }
 
@@ -276,7 +348,7 @@ impl Schedule {
 
     fn has_to_catch_up(&self, i: usize) -> bool {
         let Slot { entry, ended, catches_up_again, .. } = &self.slots[i];
-        let is_running = entry.state.is_some() && !entry.has_failed;
+        let is_running = entry.state.is_some() && !entry.has_failed && !entry.waits;
         is_running
             && !entry.relations.loose_children.is_empty()
             && (*catches_up_again || !ended.contains(&Work::CatchUp))
@@ -285,7 +357,9 @@ impl Schedule {
     fn checks_soon(&self, i: usize) -> bool {
         let is_fresh =
             |state: &State| !state.resumes(Sweep::Keys, self.now) && !self.slots[i].ended.contains(&Work::Check);
-        self.due(i, Work::Check).is_some() && self.slots[i].entry.state.as_ref().is_some_and(is_fresh)
+        self.due(i, Work::Check).is_some()
+            && !self.slots[i].rests.contains(&Work::Check)
+            && self.slots[i].entry.state.as_ref().is_some_and(is_fresh)
     }
 
     /// Returns the time that the table's children are current to. One that has failed holds nothing back.

@@ -14,12 +14,25 @@ use crate::{
 pub struct Servers {
     pub source: Server,
     pub target: Server,
+    /// This is the database of the source's connection string. It is asked for `pause_when` and for the list of databases.
+    pub home: Server,
 }
 
 impl Servers {
     pub fn new(job: &Job) -> Self {
         let server = |endpoint, side| Server::new(endpoint, side, &job.limits);
-        Self { source: server(&job.source, Side::Source), target: server(&job.target, Side::Target) }
+        let source = server(&job.source, Side::Source);
+        Self { home: source.clone(), source, target: server(&job.target, Side::Target) }
+    }
+
+    /// The same connections, for another run.
+    pub fn renewed(&self) -> Self {
+        let source = self.source.renewed();
+        Self { home: source.clone(), source, target: self.target.renewed() }
+    }
+
+    pub fn in_database(&self, database: &str) -> Self {
+        Self { source: self.home.in_database(database), ..self.clone() }
     }
 
     pub fn requests(&self) -> u64 {
@@ -27,7 +40,7 @@ impl Servers {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.source.traffic().bytes() + self.target.traffic().bytes()
+        self.source.bytes() + self.target.bytes()
     }
 
     /// Returns the source of a table, and its target as it is before the run changes it.

@@ -1,6 +1,6 @@
 //! Reads both catalogs and the control rows, and makes the plan from them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -40,17 +40,24 @@ impl Survey {
         only: &[Pattern],
         changed: impl Fn(ControlRow) -> ControlRow,
     ) -> Result<Self> {
-        let look_at_source = async { Ok((servers.source.read_clock().await?, Catalog::read(&servers.source).await?)) };
-        let ((mut clock, mut source), target) = tokio::try_join!(look_at_source, Catalog::read(&servers.target))?;
+        let control = Control::of(job);
+        let look_at_source =
+            async { anyhow::Ok((servers.source.read_clock().await?, Catalog::read(&servers.source).await?)) };
+        let ((mut clock, mut source), (target, rows)) =
+            match job.databases.is_some() && job.anywhere(Settings::has_target_per_database) {
+                false => tokio::try_join!(look_at_source, look_at_target(&control, &servers.target, None))?,
+                true => {
+                    let (clock, source) = look_at_source.await?;
+                    let target = look_at_target(&control, &servers.target, Some(schemas_written(job, &source))).await?;
+                    ((clock, source), target)
+                }
+            };
         source.database.hides_transactions = clock.open == OpenTransactions::Hidden;
         // A readable secondary refuses the question.
         if !source.database.read_only && source.tables.iter().any(|table| table.tracking.is_some()) {
             clock.tracking_version = Tracking::current_version(&servers.source).await?;
             source.database.tracking_version = clock.tracking_version;
         }
-        let control = Control::new(&job.control_table);
-        check_layouts(&control, &target)?;
-        let rows = control.peek(&servers.target, &target).await?;
         let rows = ControlRows::new(rows.table.clone(), rows.iter().cloned().map(changed).collect());
 
         let identity = SourceIdentity::new(&job.source, &source.database);
@@ -62,24 +69,33 @@ impl Survey {
             |row: &&ControlRow| row.state.as_ref().is_some_and(|state| state.layout().reporting.view.is_some());
         let with_views = rows.iter().filter(has_view).map(|row| row.id).collect_vec();
         let published = Publication(&control).read(&servers.target, &target, &with_views).await?;
-        let make_plan = |source: &Catalog, claims: &Claims, without_plain_id: &[ObjectName]| {
-            Plan::new(&Request {
-                job,
-                source,
-                target: &target,
-                rows: &rows,
-                claims,
-                identity: &identity,
-                own_tables: &own_tables,
-                published_loads: &published_loads,
-                only,
-                without_plain_id,
-            })
-        };
+        let make_plan =
+            |source: &Catalog, claims: &Claims, without_plain_id: &[ObjectName], columns_elsewhere: &[String]| {
+                Plan::new(&Request {
+                    job,
+                    source,
+                    target: &target,
+                    rows: &rows,
+                    claims,
+                    identity: &identity,
+                    own_tables: &own_tables,
+                    published_loads: &published_loads,
+                    only,
+                    without_plain_id,
+                    columns_elsewhere,
+                })
+            };
 
         let mut claims = Claims::of(&target);
         claims.adopt(&rows, &target);
-        let mut plan = make_plan(&source, &claims, &[])?;
+        let (mut plan, mut elsewhere) = (make_plan(&source, &claims, &[], &[])?, Vec::new());
+        // In a rolling migration, a setting may name a column that this database has yet to get.
+        let refused = plan.tables.iter().filter(|table| matches!(table.standing, Standing::Refused(_)));
+        if job.databases.is_some() && target.table(&control.table).is_some() && refused.clone().next().is_some() {
+            let names = refused.flat_map(|table| table.settings.named_columns()).map(|(_, name)| name).unique();
+            elsewhere = control.known_columns(&servers.target, names).await?;
+            plan = make_plan(&source, &claims, &[], &elsewhere)?;
+        }
         let written =
             |table: &Planned| [table.target.clone()].into_iter().chain(table.settings.history_of(&table.name));
         let active = plan.tables.iter().filter(|table| !table.is_switched_off());
@@ -98,7 +114,7 @@ impl Survey {
             || has_views
             || meets_unclaimed
         {
-            plan = make_plan(&source, &claims, &[])?;
+            plan = make_plan(&source, &claims, &[], &elsewhere)?;
         }
         let refuse = |plan: &mut Plan, unreadable: &Unreadable| {
             for table in &mut plan.tables {
@@ -110,7 +126,7 @@ impl Survey {
         refuse(&mut plan, &unreadable);
         let disproved = disprove_plain_ids(servers, &plan, &rows, &mut unreadable).await?;
         if !disproved.is_empty() {
-            plan = make_plan(&source, &claims, &disproved)?;
+            plan = make_plan(&source, &claims, &disproved, &elsewhere)?;
         }
         refuse(&mut plan, &unreadable);
         Ok(Self { clock, source, target, identity, control, rows, published, plan })
@@ -128,6 +144,16 @@ impl Survey {
         Ok(())
     }
 
+    /// Says whether a table may sit this run out, if its plan turns out to be as it was.
+    pub fn may_wait(&self, table: &Planned) -> bool {
+        let Some(row) = self.rows.find(&table.name).filter(|row| row.is_settled()) else { return false };
+        // A run of only some tables may have brought rows that need this one.
+        let children =
+            table.relations.referenced_by.iter().filter_map(|&child| self.rows.find(&self.plan.tables[child].name));
+        children.into_iter().all(|child| child.last_run <= row.last_run)
+            && row.state.as_ref().is_some_and(|state| state.may_wait(table.settings.every(), self.clock.now.to_utc()))
+    }
+
     /// The table's stored state, or that of a row adopted from another tool, or `None` for a
     /// target that we meet for the first time.
     pub fn known_state(&self, table: &Planned, plan: &TablePlan) -> Option<State> {
@@ -143,6 +169,42 @@ impl Survey {
             }),
         }
     }
+}
+
+/// Reads the target's catalog and the control rows. Where each database has tables of its own, `schemas` keeps it from reading those of all.
+async fn look_at_target(
+    control: &Control,
+    target: &Server,
+    mut schemas: Option<BTreeSet<String>>,
+) -> Result<(Catalog, ControlRows)> {
+    loop {
+        let catalog = match &schemas {
+            Some(schemas) => Catalog::read_schemas(target, schemas).await?,
+            None => Catalog::read(target).await?,
+        };
+        check_layouts(control, &catalog)?;
+        let rows = control.peek(target, &catalog).await?;
+        // The last run may have had other settings.
+        let layouts = rows.iter().flat_map(|row| &row.state).map(State::layout);
+        let earlier = layouts.flat_map(|layout| {
+            [layout.target.parse().ok(), layout.shape.history(), layout.reporting.view.clone().map(|view| view.name)]
+        });
+        if schemas.as_mut().is_none_or(|schemas| {
+            earlier.flatten().filter(|name| schemas.insert(name.schema.to_lowercase())).count() == 0
+        }) {
+            return Ok((catalog, rows));
+        }
+    }
+}
+
+fn schemas_written(job: &Job, source: &Catalog) -> BTreeSet<String> {
+    let objects = source.tables.iter().filter_map(|table| {
+        Some(
+            Settings { database: source.database.name.clone(), ..job.settings_of(&table.name)? }
+                .objects_of(&table.name),
+        )
+    });
+    objects.flatten().chain([job.control_table.clone()]).map(|name| name.schema.to_lowercase()).collect()
 }
 
 /// The tables that the source refuses to read, each with its error.

@@ -40,16 +40,16 @@ fn load_under_way(lab: &Lab, rows: i64) -> Child {
     run
 }
 
-fn kill(mut run: Child) {
+pub fn kill(mut run: Child) {
     run.kill().unwrap();
     run.wait().unwrap();
 }
 
-fn need_signals() -> Outcome {
+pub fn need_signals() -> Outcome {
     if cfg!(unix) { Ok(()) } else { Err(Skip("signals need Unix".to_owned())) }
 }
 
-fn signal(run: &Child, name: &str) {
+pub fn signal(run: &Child, name: &str) {
     assert!(
         std::process::Command::new("sh")
             .args(["-c", &format!("kill -{name} {}", run.id())])

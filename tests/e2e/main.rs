@@ -23,6 +23,7 @@ mod crashes;
 mod create;
 mod deletes;
 mod drift;
+mod fleet;
 mod gaps;
 mod guest;
 mod indexes;
@@ -35,6 +36,7 @@ mod locks;
 mod modes;
 mod monitoring;
 mod neighbours;
+mod paces;
 mod past;
 mod progress;
 mod publishing;
@@ -43,6 +45,7 @@ mod scale;
 mod shaping;
 mod snapshots;
 mod sums;
+mod tenants;
 mod together;
 mod tracking;
 mod types;
@@ -54,6 +57,7 @@ fn main() {
         crashes::TESTS,
         random::TESTS,
         together::TESTS,
+        tenants::TESTS,
         progress::TESTS,
         links::TESTS,
         scale::TESTS,
@@ -68,6 +72,7 @@ fn main() {
         create::TESTS,
         deletes::TESTS,
         drift::TESTS,
+        fleet::TESTS,
         gaps::TESTS,
         guest::TESTS,
         indexes::TESTS,
@@ -77,6 +82,7 @@ fn main() {
         modes::TESTS,
         monitoring::TESTS,
         neighbours::TESTS,
+        paces::TESTS,
         past::TESTS,
         publishing::TESTS,
         shaping::TESTS,

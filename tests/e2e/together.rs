@@ -48,11 +48,15 @@ struct Settings {
     storage: Option<&'static str>,
     publishes: bool,
     prunes: bool,
+    waits: bool,
+    /// The job names its one source in `databases`, which takes a second constant. That one then stays.
+    is_fleet: bool,
+    has_tenant: bool,
 }
 
 impl Settings {
     fn change(&mut self, rng: &mut Rng, modes: &[&'static str]) {
-        match rng.u8(..23) {
+        match rng.u8(..26) {
             0..=2 => self.mode = rng.choice(modes).unwrap(),
             3..=5 => self.deletes = rng.choice(["mirror", "mark", "keep"]).unwrap(),
             6 => self.has_history ^= true,
@@ -72,6 +76,8 @@ impl Settings {
             }
             19 | 20 => self.publishes ^= true,
             21 => self.prunes ^= true,
+            22 => self.waits ^= true,
+            23 | 24 => (self.is_fleet, self.has_tenant) = (!self.is_fleet && self.has_constant, self.has_constant),
             _ => self.checks_daily ^= true,
         }
     }
@@ -88,7 +94,13 @@ impl Settings {
         let lines = [
             Some(format!("mode = '{}'\ndeletes = '{}'\noverlap = '0s'", self.mode, self.deletes)),
             (self.mode == "tail").then(|| "tail_column = 'ID'\ntail = 4".to_owned()),
-            self.has_constant.then(|| format!("constants = {{ Region = '{region}' }}")),
+            self.has_constant.then(|| {
+                format!(
+                    "constants = {{ Region = '{region}'{} }}",
+                    if self.has_tenant { ", Tenant = '{database}'" } else { "" }
+                )
+            }),
+            self.waits.then(|| "every = '1h'".to_owned()),
             self.has_history.then(|| "history = 'history.*'".to_owned()),
             self.load_column.map(|name| format!("load_column = '{name}'")),
             self.deleted_column.filter(|_| self.deletes == "mark").map(|name| format!("deleted_column = '{name}'")),
@@ -218,6 +230,12 @@ impl World<'_> {
     fn command(&self, j: usize, args: &[&str]) -> Output {
         let job = &self.jobs[j];
         let servers = self.lab.servers().replace(&self.lab.source.name, &job.source.name);
+        let databases = if job.settings.is_fleet {
+            format!("databases = ['{}']\n[target]", job.source.name)
+        } else {
+            "[target]".to_owned()
+        };
+        let servers = servers.replace("[target]", &databases);
         let limits = if job.settings.is_a_guest { "pause_when = '1 = 0'\nmax_busy = '80%'\nmax_dop = 0" } else { "" };
         let retention = if job.settings.prunes { "history_retention = '1ms'" } else { "" };
         let head = format!(
@@ -371,6 +389,7 @@ impl World<'_> {
             deleted_column: has("Gone").then_some("Gone"),
             renames: has("W"),
             mask,
+            has_tenant: self.jobs.iter().any(|job| job.settings.has_tenant),
             ..settings
         };
         (0..2).for_each(|j| self.change_settings(j, |old| *old = settings.clone()));
@@ -514,11 +533,11 @@ impl World<'_> {
         if table["switched_off"] == true {
             return;
         }
-        assert!(is_ok || code != Some(0), "{table}");
+        assert!(is_ok || code != Some(0) || job.settings.waits, "{table}");
         if is_ok && was_recorded || current_to > Some(job.changed) {
             self.assert_is_current(j, code == Some(0) && job.settings.audits);
         }
-        if !is_ok {
+        if !is_ok && table["status"] != "waiting" {
             let metrics = self.command(j, &["status", "--prometheus"]).stdout;
             assert!(
                 !metrics

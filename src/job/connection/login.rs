@@ -160,7 +160,7 @@ mod tests {
     fn login(keys: &str, inherited_tenant: Option<&str>) -> Result<Login, String> {
         let variables = |name: &str| inherited_tenant.filter(|_| name == "AZURE_TENANT_ID").map(str::to_owned);
         let pairs = resolve(&format!("Server=s;Database=d;{keys}"), &variables)?;
-        Endpoint::from_pairs(pairs, &variables).map(|endpoint| endpoint.login)
+        Endpoint::from_pairs(pairs, "", &variables).map(|endpoint| endpoint.login)
     }
 
     #[test]

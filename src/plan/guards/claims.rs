@@ -10,7 +10,7 @@ use super::Refusal;
 use crate::{
     catalog::Catalog,
     sql::{Literal, ObjectName, ddl, same_name},
-    state::{Claim, ControlRows, Renames, Shape, Wish},
+    state::{Claim, ControlRows, Owner, Renames, Scope, Shape, Wish},
 };
 
 #[derive(Debug, Clone)]
@@ -95,7 +95,7 @@ impl Claims {
     /// Finds the others who have rows in a target. Fails if it, or its history, is not this job's to share.
     pub fn neighbours<'a>(
         &'a self,
-        job: &'a ObjectName,
+        job: &'a Owner,
         source: &'a ObjectName,
         target: &'a ObjectName,
         history: Option<&ObjectName>,
@@ -107,7 +107,10 @@ impl Claims {
             return Err(match &claim.history_of {
                 Some(other) => format!("its target {target} is the history of {other}; set another `target`"),
                 None if claim.is_apart_from(constants) => continue,
-                None if claim.is_of_job(job) => format!(
+                None if let Scope::Database(other) = &claim.scope && claim.is_of_job(&job.control_table) && claim.scope != job.scope => format!(
+                    "its target {target} belongs to {source_table} of the database {other}; set a `target` that keeps the two apart"
+                ),
+                None if claim.is_of_job(&job.control_table) => format!(
                     "its target {target} still belongs to {source_table} in this job; if that is this table's old name, or is \
                      to give the target up, use `stagecopy retire {source_table}`"
                 ),
@@ -129,7 +132,8 @@ impl Claims {
             )
             .into());
         }
-        let apart = others(target).filter(|claim| claim.is_apart_from(constants)).collect();
+        // A retired fleet still has the rows of its other databases.
+        let apart = others(target).filter(|claim| claim.is_apart_from(constants) || claim.scope.is_fleet()).collect();
         Ok(Neighbours { claims: self, job, source, target, constants: constants.clone(), apart })
     }
 }
@@ -137,7 +141,7 @@ impl Claims {
 /// The other jobs that have rows in a target, retired ones too.
 pub struct Neighbours<'a> {
     claims: &'a Claims,
-    job: &'a ObjectName,
+    job: &'a Owner,
     source: &'a ObjectName,
     target: &'a ObjectName,
     constants: BTreeMap<String, Literal>,
@@ -154,6 +158,25 @@ impl Neighbours<'_> {
         self.claims.on(self.target).filter_map(|held| held.claim.registered).min()
     }
 
+    /// Says whether the job's other databases write the target too.
+    pub fn is_fleet(&self) -> bool {
+        self.job.scope.is_fleet()
+    }
+
+    pub fn has_other_rows(&self) -> bool {
+        !self.apart.is_empty() || self.is_fleet()
+    }
+
+    /// The claim that the job's databases share, once one of them has run.
+    pub fn fleet(&self) -> Option<&Claim> {
+        self.own_claim().filter(|_| self.is_fleet())
+    }
+
+    /// Says whether any job has written a column.
+    pub fn is_claimed(&self, column: &str) -> bool {
+        self.claims.on(self.target).any(|held| held.claim.uses(column))
+    }
+
     pub fn active(&self) -> impl Iterator<Item = &Claim> {
         self.apart.iter().copied().filter(|claim| !claim.is_retired)
     }
@@ -164,7 +187,10 @@ impl Neighbours<'_> {
     }
 
     fn supersedes(&self, claim: &Claim) -> bool {
-        claim.is_retired && !claim.is_of(self.job, self.source) && !claim.is_apart_from(&self.constants)
+        claim.is_retired
+            && !claim.scope.is_fleet()
+            && !claim.is_of(self.job, self.source)
+            && !claim.is_apart_from(&self.constants)
     }
 
     /// Fails until every job that a change concerns has asked for it too.
@@ -196,10 +222,9 @@ impl Neighbours<'_> {
             let is_writing = claim.load_column.is_some() && !claim.is_retired;
             if let Some(theirs) = claim.load_column.as_ref().or(claim.idle_load_column.as_ref()).map(now)
                 && (is_writing || earlier.any_load_column().is_none())
-                && shape
-                    .load_column
-                    .as_ref()
-                    .map_or(is_writing, |ours| differs(&theirs, ours) || !same_name(&other.schema, &self.job.schema))
+                && shape.load_column.as_ref().map_or(is_writing, |ours| {
+                    differs(&theirs, ours) || !same_name(&other.schema, &self.job.control_table.schema)
+                })
             {
                 return Err(format!(
                     "the job of {other} marks its loads in {target}; set load_column = \"{theirs}\" here too, and keep both \
@@ -236,8 +261,7 @@ impl Neighbours<'_> {
                 }
                 let mut claim = held.claim.clone();
                 if claim.history_of.is_none() && renames.0.iter().any(|(old, _)| claim.uses(old)) {
-                    claim.renamed.then(renames);
-                    claim.wishes.retain(|wish| matches!(wish, Wish::Retype { .. }));
+                    claim.learn_of(renames);
                 }
                 statements.extend((!held.is_written || claim != held.claim).then(|| claim.statement(table)));
             }

@@ -6,14 +6,9 @@ use crate::{
     job::{Deletes, Mode, Settings, suggest},
 };
 
-/// `stated` is one entry, and each of its `tables` comes with all of its settings.
-pub fn refuse(stated: &Settings, tables: &[(&Table, &Settings)]) -> Result<(), String> {
-    let stamps = [("updated_at", &stated.updated_at), ("inserted_at", &stated.inserted_at)];
-    let stamps = stamps.iter().filter_map(|(setting, name)| Some((*setting, name.as_ref()?)));
-    let excluded = stated.exclude_columns.iter().flatten().map(|name| ("exclude_columns", name));
-    let listed = stated.columns.iter().flatten().map(|name| ("columns", name));
-    let renamed = stated.rename.names().map(|name| ("rename", name));
-    let mut named = stamps.chain(excluded).chain(listed).chain(renamed);
+/// `stated` is one entry, and each of its `tables` comes with all of its settings. Other databases of the job have the columns `elsewhere`.
+pub fn refuse(stated: &Settings, tables: &[(&Table, &Settings)], elsewhere: &[String]) -> Result<(), String> {
+    let mut named = stated.named_columns().filter(|(_, name)| !elsewhere.contains(name));
     if let Some((setting, name)) = named.find(|(_, name)| tables.iter().all(|(table, _)| table.column(name).is_none()))
     {
         let hint = suggest(name, tables.iter().flat_map(|(table, _)| &table.columns).map(|c| &c.def.name));

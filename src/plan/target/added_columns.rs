@@ -26,10 +26,16 @@ pub fn of(settings: &Settings, shape: &Shape, is_keyed: bool, target: Option<&Ta
     if settings.constants.iter().count() > MAX_CONSTANTS {
         return Err(format!("a table takes at most {MAX_CONSTANTS} constants"));
     }
-    let constants = settings.constants.iter().map(|(name, Constant(value))| {
+    let constants = settings.constants().map(|(name, value)| {
+        if matches!(&value, Literal::Text(text) if text.encode_utf16().count() > Constant::MAX_CHARS.into()) {
+            return Err(format!(
+                "with the database's name, the constant {name} has over {} characters; shorten it",
+                Constant::MAX_CHARS
+            ));
+        }
         let ty =
             if let Literal::Int(_) = value { SqlType::BigInt } else { SqlType::NChar(Size::Var(Constant::MAX_CHARS)) };
-        Ok((column("constants", ColumnDef::plain(name, ty, false), &|ty| holds(ty, value))?, value.clone()))
+        Ok((column("constants", ColumnDef::plain(name, ty, false), &|ty| holds(ty, &value))?, value))
     });
     let load = settings
         .load_column()

@@ -139,6 +139,10 @@ fn map_column(
         if !wanted.holds(source) || wanted.collation.is_some() != source.collation.is_some() {
             wanted.collation = source.collation.clone();
         }
+        // A longer `char` would pad the values of others, and a `varchar` keeps each as it is.
+        if altering == Altering::WithoutPadding && wanted.collation == existing.collation {
+            wanted.ty = wanted.ty.varying_to_hold(&existing.ty).unwrap_or(wanted.ty);
+        }
         let padded_alike = match (&wanted.ty, &existing.ty) {
             (SqlType::Char(a), SqlType::Char(b))
             | (SqlType::NChar(a), SqlType::NChar(b))

@@ -48,6 +48,8 @@ pub struct Fitting<'a> {
     /// If the target was created after this moment, a job of ours created it.
     pub registered: Option<NaiveDateTime>,
     pub neighbours: &'a Neighbours<'a>,
+    /// It is false if another database of the job builds the table's indexes.
+    pub builds: bool,
     /// These tables hold versions of the target's rows, and follow its columns.
     pub histories: &'a [Table],
 }
@@ -129,7 +131,13 @@ impl Fitting<'_> {
         };
         let is_constant = |name: &str| {
             added.is_constant(name)
-                || self.neighbours.apart.iter().any(|claim| claim.constants.contains_key(&name.to_lowercase()))
+                || self
+                    .neighbours
+                    .apart
+                    .iter()
+                    .copied()
+                    .chain(self.neighbours.fleet())
+                    .any(|claim| claim.constants.contains_key(&name.to_lowercase()))
         };
         // A job that joins a table must not move the key of the rows that are there.
         let held_key = if earlier.is_some() { earlier_key.clone() } else { Some(in_target(self.key, self.shape)) };
@@ -138,7 +146,7 @@ impl Fitting<'_> {
         *has_own_key = own_key.is_some();
         let is_new =
             earlier_key.as_ref().is_some_and(|key| !rekey::same_columns(key, &in_target(self.key, self.shape)));
-        if is_new && !self.neighbours.apart.is_empty() {
+        if is_new && self.neighbours.has_other_rows() {
             return Err(format!(
                 "its key has moved to ({}), and other jobs have rows in {} under the old one; set `key` to that, or give this job another `target`",
                 mapping.key_names(),
@@ -195,11 +203,25 @@ impl Fitting<'_> {
         target.iter_mut().for_each(|table| table.columns.retain(|c| !added.has_column(&c.def.name)));
         let mut renamed = self.copied.iter().map(|&column| column.clone()).collect_vec();
         renamed.iter_mut().for_each(|c| c.def.name = settings.target_name(&c.def.name).to_owned());
-        let (own, database) =
+        let (mut own, database) =
             (earlier.iter().flat_map(|layout| layout.own_columns()).cloned().collect_vec(), &self.catalog.database);
+        // Another database may lack any column but the key.
+        if self.neighbours.is_fleet() {
+            renamed
+                .iter_mut()
+                .zip(self.copied)
+                .for_each(|(c, original)| c.def.nullable |= !self.key.contains(&original.def.name));
+            own.extend(
+                target
+                    .iter()
+                    .flat_map(|table| &table.columns)
+                    .map(|c| c.def.name.clone())
+                    .filter(|name| self.neighbours.is_claimed(name)),
+            );
+        }
         let altering = match settings.creates() {
             false => Altering::Nothing,
-            true if self.neighbours.apart.is_empty() => Altering::Anything,
+            true if !self.neighbours.has_other_rows() => Altering::Anything,
             true => Altering::WithoutPadding,
         };
         let mut mapped = map_columns(&renamed.iter().collect_vec(), target.as_ref(), &own, database, altering)?;

@@ -25,6 +25,9 @@ impl Fitting<'_> {
         let storage = self.follow_storage(fit)?;
         let view = self.view(fit, state)?;
         let indexes = self.follow_indexes(fit, state, storage.is_some(), view.as_ref());
+        if !self.builds {
+            fit.changes.builds.clear();
+        }
         let publishing = Publishing {
             catalog: self.catalog,
             loads,
@@ -62,8 +65,12 @@ impl Fitting<'_> {
         if stated == Some(Compression::Columnstore) {
             storage::refuse_unfit_columns(fit.mapping.columns.iter().map(|c| &c.target))?;
         }
-        let was_set = self.earlier.is_some_and(|layout| layout.reporting.storage.is_some());
-        let Some((table, wanted)) = fit.target.as_ref().zip(stated.or(was_set.then_some(Compression::None))) else {
+        let earlier =
+            self.neighbours.fleet().map(|claim| &claim.reporting).or(self.earlier.map(|layout| &layout.reporting));
+        let was_set = earlier.is_some_and(|reporting| reporting.storage.is_some());
+        let Some((table, wanted)) =
+            fit.target.as_ref().filter(|_| self.builds).zip(stated.or(was_set.then_some(Compression::None)))
+        else {
             return Ok(stated);
         };
         let mut others = self.neighbours.active().filter_map(|claim| Some((claim, claim.reporting.storage?)));
@@ -96,7 +103,12 @@ impl Fitting<'_> {
         };
         let on_history = Vec::from_iter(view.and_then(|_| indexes::of_history(&fit.mapping)));
         let (held, database) = (self.catalog.table(self.name), &self.catalog.database);
-        let spared = self.neighbours.active().flat_map(|claim| &claim.reporting.indexes).collect_vec();
+        let spared = self
+            .neighbours
+            .active()
+            .chain(self.neighbours.fleet().filter(|_| !self.builds))
+            .flat_map(|claim| &claim.reporting.indexes)
+            .collect_vec();
         let is_disputed = self.neighbours.active().any(|claim| claim.reporting.storage.is_some());
         let is_columnstore = [held.map(|table| table.compression), storage::wanted(self.settings, self.source)]
             .contains(&Some(Compression::Columnstore));

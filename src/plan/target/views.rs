@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::Changes;
 use crate::{
     catalog::{Catalog, Table},
+    job::DATABASE,
     plan::guards::{Neighbours, Refusal},
     sql::{
         ColumnDef, ObjectName, TableMapping, ddl, same_name,
@@ -34,7 +35,13 @@ pub struct Publishing<'a> {
 
 impl Publishing<'_> {
     pub fn follow(&self, changes: &mut Changes) -> Result<(), Refusal> {
-        let given_up = self.earlier.into_iter().chain(self.neighbours.superseded().filter_map(view_of)).collect_vec();
+        let of_fleet = self.neighbours.fleet().and_then(view_of);
+        let given_up = self
+            .earlier
+            .into_iter()
+            .chain(of_fleet)
+            .chain(self.neighbours.superseded().filter_map(view_of))
+            .collect_vec();
         let others = self.neighbours.apart.iter().filter_map(|claim| view_of(claim)).collect_vec();
         let views = self.own.iter().chain(&others).unique_by(|view| view.name.folded()).collect_vec();
         if let Some(own) = self.own {
@@ -52,7 +59,7 @@ impl Publishing<'_> {
             let is_right =
                 held.is_some_and(|held| folded(held.columns.iter().map(|c| &c.def.name)) == folded(&columns));
             let is_due = match is_own {
-                true => !changes.ddl.is_empty() || !is_right || self.earlier != self.own,
+                true => !changes.ddl.is_empty() || !is_right || of_fleet.or(self.earlier) != self.own,
                 false => !changes.ddl.is_empty() && held.is_some(),
             };
             let Some(query) = self.query(view, &columns, changes).filter(|_| is_due) else { continue };
@@ -83,7 +90,7 @@ impl Publishing<'_> {
                 quiet time, since it ends all sessions in that database,";
             return Err(Refusal::with_fix(text, &ddl::version_reads(&database.name)));
         }
-        for (claim, theirs) in self.publishers(own) {
+        for (claim, theirs) in self.publishers(own).filter(|(claim, _)| !claim.is_retired) {
             let constants =
                 self.mapping.added.constants.iter().map(|(column, value)| (column.name.to_lowercase(), value.clone()));
             let common = constants.filter(|(name, _)| own.constants.contains(name) && theirs.constants.contains(name));
@@ -105,10 +112,16 @@ impl Publishing<'_> {
             mapping.columns.iter().map(|c| &c.target).chain(mapping.added.constants.iter().map(|(column, _)| column));
         let own = own.map(|column| &column.name).filter(|_| is_own);
         let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
-        let is_shared = self.publishers(view).next().is_some();
+        let is_shared = self.publishers(view).next().is_some() || self.neighbours.is_fleet();
         let is_data = |name: &&String| {
-            let is_theirs =
-                self.neighbours.apart.iter().flat_map(|claim| claim.bookkeeping()).any(|own| same_name(own, name));
+            let is_theirs = self
+                .neighbours
+                .apart
+                .iter()
+                .copied()
+                .chain(self.neighbours.fleet())
+                .flat_map(Claim::bookkeeping)
+                .any(|own| same_name(own, name));
             let is_ours = mapping.added.has_column(name) && !mapping.added.is_constant(name);
             !is_theirs && !is_ours && history.is_some_and(|table| table.column(name).is_some())
         };
@@ -132,7 +145,15 @@ impl Publishing<'_> {
         let constant = |name: &String| {
             let own = added.constants.iter().map(|(column, _)| column).find(|column| same_name(&column.name, name));
             let column = own.or_else(|| Some(&self.target?.column(name)?.def))?;
-            Some((column, jobs.iter().all(|job| job.constants.contains(name))))
+            // The databases of a fleet take on a new constant one after the other.
+            let mut fleets = self
+                .publishers(view)
+                .map(|(claim, _)| claim)
+                .chain(self.neighbours.fleet())
+                .filter(|claim| claim.scope.is_fleet());
+            let is_late =
+                fleets.any(|claim| claim.constants.get(name).is_none_or(|value| !value.to_string().contains(DATABASE)));
+            Some((column, !is_late && jobs.iter().all(|job| job.constants.contains(name))))
         };
         let definition = PublishedView {
             name: &view.name,

@@ -23,7 +23,7 @@ pub async fn copy(attempt: &Attempt, last_key: Option<Key>) -> Result<()> {
     let (source, now, (_, window)) = (attempt.source(), attempt.run.start(), take_up(attempt, None));
     let (mut marks, window) = (attempt.state().append_marks(), Window { parts: 2, ..window });
     let highest = source.key(source.read().last_key()).await?;
-    let handed_out_by = attempt.run.servers.source.read_time().await?;
+    let handed_out_by = attempt.run.servers.source.read_time().await?.to_utc();
     if highest != marks.highest && marks.highest.is_some() {
         let above = source.read().within(&KeyRange::after(marks.highest.clone())).any_row();
         if source.row(above).await?.is_none() {

@@ -169,6 +169,17 @@ impl SqlType {
         })
     }
 
+    /// For two types of one kind, returns the one of varying length that holds both.
+    pub fn varying_to_hold(&self, other: &Self) -> Option<Self> {
+        let size = |a: &Size, b: &Size| Some(Size::Var(a.limit()?.max(b.limit()?)));
+        match (self, other) {
+            (Self::Char(a), Self::Char(b)) => size(a, b).map(Self::Char),
+            (Self::NChar(a), Self::NChar(b)) => size(a, b).map(Self::NChar),
+            (Self::Binary(a), Self::Binary(b)) => size(a, b).map(Self::Binary),
+            _ => None,
+        }
+    }
+
     /// If a decimal has traded whole digits for places, or the reverse, returns one that holds both kinds.
     pub fn decimal_holding(&self, earlier: &Self) -> Option<Self> {
         let (Self::Decimal(..) | Self::Numeric(..)) = self else { return None };

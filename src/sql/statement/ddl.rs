@@ -122,6 +122,17 @@ pub fn create_index(table: &ObjectName, columns: &[&str]) -> String {
     format!("CREATE INDEX {name} ON {} ({});", table.quoted(), columns.iter().map(|c| quote(c)).join(", "))
 }
 
+/// Does nothing if the table has an index that this column leads.
+pub fn ensure_index(table: &ObjectName, column: &str) -> String {
+    format!(
+        "IF NOT EXISTS (SELECT 1 FROM sys.index_columns AS x JOIN sys.columns AS c ON c.object_id = x.object_id AND c.column_id = x.column_id \
+         WHERE x.object_id = OBJECT_ID({}) AND x.key_ordinal = 1 AND c.name = {}) {}\n",
+        text_literal(&table.quoted()),
+        text_literal(column),
+        create_index(table, &[column])
+    )
+}
+
 /// `CREATE VIEW` and `ALTER VIEW` must be alone in their batch, hence the `EXEC`.
 pub fn define_view(verb: &str, view: &ObjectName, query: &str) -> String {
     format!("EXEC ({});\n", text_literal(&format!("{verb} VIEW {} AS {query}", view.quoted())))

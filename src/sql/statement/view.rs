@@ -35,7 +35,7 @@ pub fn constant_column(constant: &str) -> String {
 pub fn create_loads(loads: &ObjectName) -> String {
     format!(
         "IF OBJECT_ID({}) IS NULL BEGIN CREATE TABLE {} (ViewName nvarchar(520) NOT NULL, ControlTable nvarchar(520) NOT NULL, \
-         ControlID int NOT NULL, SourceDatabase nvarchar(128) NULL, LoadID int NULL, CurrentToUtc datetime2(3) NULL); {} END;\n",
+         ControlID int NOT NULL, LoadID int NULL, CurrentToUtc datetime2(3) NULL); {} END;\n",
         text_literal(&loads.quoted()),
         loads.quoted(),
         ["ViewName", "ControlID"].map(|column| ddl::create_index(loads, &[column])).join(" ")

@@ -69,7 +69,10 @@ impl Server {
 
     /// A new database, which is dropped with the value.
     pub fn database(self: &Arc<Self>) -> Database {
-        let name = format!("stagecopy_{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
+        self.database_named(format!("stagecopy_{}", &uuid::Uuid::new_v4().simple().to_string()[..12]))
+    }
+
+    pub fn database_named(self: &Arc<Self>, name: String) -> Database {
         let client = Client::connect(&self.connection, "master");
         self.create_and_use(&client, &name);
         if self.kind == Kind::Babelfish {
@@ -80,10 +83,14 @@ impl Server {
 
     fn create_and_use(&self, client: &Client, name: &str) {
         let turn = DATABASE_DDL.lock();
-        client.exec(&format!("CREATE DATABASE {name}"));
+        client.exec(&format!("CREATE DATABASE {}", quoted(name)));
         drop(turn);
-        client.exec(&format!("USE {name}"));
+        client.exec(&format!("USE {}", quoted(name)));
     }
+}
+
+fn quoted(name: &str) -> String {
+    format!("[{}]", name.replace(']', "]]"))
 }
 
 pub struct Database {
@@ -116,7 +123,7 @@ impl Database {
         let given_up = Instant::now() + Duration::from_secs(30);
         loop {
             let turn = DATABASE_DDL.lock();
-            match self.try_exec(&format!("DROP DATABASE {}", self.name)) {
+            match self.try_exec(&format!("DROP DATABASE {}", quoted(&self.name))) {
                 Err(error) if error.to_string().contains("in use") && Instant::now() < given_up => drop(turn),
                 dropped => return dropped,
             }

@@ -1,6 +1,7 @@
 //! A relay on loopback that makes the way to the test server slow or unreliable.
 
 use std::{
+    collections::HashMap,
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex, mpsc},
@@ -25,7 +26,11 @@ pub struct Link {
 
 #[derive(Default)]
 struct Shared {
-    sockets: Vec<TcpStream>,
+    /// These are the two ends of each open connection, by its number.
+    sockets: HashMap<u64, [TcpStream; 2]>,
+    opened: u64,
+    most_at_once: usize,
+    is_down: bool,
     bytes: u64,
     cuts: u64,
     /// Each direction is busy until then.
@@ -43,10 +48,10 @@ impl Link {
             for client in listener.incoming().flatten().take_while(|_| !shared.lock().unwrap().is_closed) {
                 let ends = [client, TcpStream::connect(&address).expect("the test server listens")];
                 let end = |i: usize| ends[i].try_clone().expect("a socket");
+                let Some(number) = shared.lock().unwrap().open([end(0), end(1)]) else { continue };
                 for way in [0, 1] {
                     ends[way].set_nodelay(true).ok();
-                    shared.lock().unwrap().sockets.push(end(way));
-                    relay(end(way), end(1 - way), way, quality, shared.clone());
+                    relay(end(way), end(1 - way), (number, way), quality, shared.clone());
                 }
             }
         });
@@ -61,6 +66,21 @@ impl Link {
     pub fn cuts(&self) -> u64 {
         self.shared.lock().unwrap().cuts
     }
+
+    /// Returns how many connections there have been, and how many of them at once.
+    pub fn connections(&self) -> (u64, usize) {
+        let shared = self.shared.lock().unwrap();
+        (shared.opened, shared.most_at_once)
+    }
+
+    /// While it is down, it closes every connection.
+    pub fn set_down(&self, is_down: bool) {
+        let mut shared = self.shared.lock().unwrap();
+        shared.is_down = is_down;
+        if is_down {
+            shared.cut();
+        }
+    }
 }
 
 impl Drop for Link {
@@ -71,7 +91,13 @@ impl Drop for Link {
     }
 }
 
-fn relay(mut from: TcpStream, mut to: TcpStream, way: usize, quality: Quality, shared: Arc<Mutex<Shared>>) {
+fn relay(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    (number, way): (u64, usize),
+    quality: Quality,
+    shared: Arc<Mutex<Shared>>,
+) {
     let (sender, in_flight) = mpsc::sync_channel::<(Instant, Vec<u8>)>(16);
     thread::spawn(move || {
         let mut buffer = [0; 16_384];
@@ -81,6 +107,7 @@ fn relay(mut from: TcpStream, mut to: TcpStream, way: usize, quality: Quality, s
                 break;
             }
         }
+        shared.lock().unwrap().sockets.remove(&number);
     });
     thread::spawn(move || {
         for (arrival, bytes) in in_flight {
@@ -94,12 +121,26 @@ fn relay(mut from: TcpStream, mut to: TcpStream, way: usize, quality: Quality, s
 }
 
 impl Shared {
+    fn open(&mut self, ends: [TcpStream; 2]) -> Option<u64> {
+        if self.is_down {
+            return None;
+        }
+        self.opened += 1;
+        self.sockets.insert(self.opened, ends);
+        self.most_at_once = self.most_at_once.max(self.sockets.len());
+        Some(self.opened)
+    }
+
+    fn cut(&mut self) {
+        self.sockets.drain().flat_map(|(_, ends)| ends).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    }
+
     /// Returns when the bytes arrive, or `None` if the link breaks under them.
     fn carry(&mut self, bytes: u64, way: usize, quality: Quality) -> Option<Instant> {
         self.bytes += bytes;
         if quality.cut_every.is_some_and(|limit| self.bytes >= limit) {
             (self.bytes, self.cuts) = (0, self.cuts + 1);
-            self.sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+            self.cut();
             return None;
         }
         let sending = quality.bytes_per_second.map_or(0.0, |rate| bytes as f64 / rate as f64);

@@ -92,6 +92,11 @@ impl Sandbox {
             .store(true, std::sync::atomic::Ordering::Relaxed);
     }
 
+    /// Sets the database's `state_desc`. Only the catalog shows it.
+    pub fn set_state(&self, database: &str, state: &'static str) {
+        *self.server.database(database).expect("the database exists").state.lock() = state;
+    }
+
     /// How many requests all connections have made after login. The rows of a bulk load are one.
     pub fn requests(&self) -> u64 {
         self.probe.requests()
@@ -124,7 +129,7 @@ impl Sandbox {
     }
 
     /// Takes a permission from the login in all databases: `VIEW SERVER STATE`, `UNMASK`, `SELECT`,
-    /// `INSERT`, `UPDATE`, `DELETE`, `ALTER`, `CREATE TABLE`, `CREATE SCHEMA` or `VIEW CHANGE TRACKING`. Any other name
+    /// `INSERT`, `UPDATE`, `DELETE`, `ALTER`, `CREATE TABLE`, `CREATE SCHEMA` or `VIEW CHANGE TRACKING`. `CONNECT name` closes that database. Any other name
     /// changes only what `HAS_PERMS_BY_NAME` answers.
     pub fn deny(&self, permission: &str) {
         self.server.denied.lock().push(permission.into());

@@ -31,7 +31,7 @@ impl Context<'_> {
             "databases" => (
                 "database_id int, name sysname, create_date datetime, snapshot_isolation_state tinyint, \
                  is_read_committed_snapshot_on bit, collation_name sysname, compatibility_level tinyint, \
-                 state tinyint, is_read_only bit",
+                 state_desc nvarchar(60), is_read_only bit, is_distributor bit, source_database_id int",
                 self.session
                     .server
                     .databases()
@@ -45,8 +45,10 @@ impl Context<'_> {
                             d.versions_reads.load(Relaxed),
                             d.collation.name,
                             160,
-                            0,
-                            false
+                            *d.state.lock(),
+                            false,
+                            false,
+                            Value::Null
                         ]
                     })
                     .collect(),

@@ -90,7 +90,7 @@ fn admit(login: &[u8], server: &Server) -> Result<(Arc<Database>, usize)> {
         fail!(18456, "Login failed for user '{user}'.");
     }
     let found = server.database(if database.is_empty() { "master" } else { &database });
-    let found = found.map_err(|_| {
+    let found = found.ok().filter(|found| !server.denies(&format!("CONNECT {}", found.name))).ok_or_else(|| {
         Error::new(4060, format!("Cannot open database \"{database}\" requested by the login. The login failed."))
     })?;
     Ok((found, at(8)?.number(4)?))

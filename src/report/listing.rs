@@ -1,0 +1,89 @@
+//! The result of a command that goes through tables, in one database or in many.
+
+use serde::Serialize;
+
+use super::Status;
+
+/// What a command says of one table.
+pub trait Line: Default {
+    fn database(&self) -> Option<&str>;
+    fn name(&self) -> &str;
+    fn status(&self) -> Status;
+    fn error(&self) -> Option<&str>;
+    fn set_database(&mut self, database: &str);
+    /// Stands for all tables of a database that could not be looked into.
+    fn of_all(error: String) -> Self;
+}
+
+/// Implements [`Line`] for a struct that has its four fields.
+macro_rules! is_a_line {
+    ($table:ty) => {
+        impl $crate::report::Line for $table {
+            fn database(&self) -> Option<&str> {
+                self.database.as_deref()
+            }
+
+            fn name(&self) -> &str {
+                &self.name
+            }
+
+            fn status(&self) -> $crate::report::Status {
+                self.status
+            }
+
+            fn error(&self) -> Option<&str> {
+                self.error.as_deref()
+            }
+
+            fn set_database(&mut self, database: &str) {
+                self.database = Some(database.to_owned());
+            }
+
+            fn of_all(error: String) -> Self {
+                Self {
+                    name: "*.*".to_owned(),
+                    status: $crate::report::Status::Failed,
+                    error: Some(error),
+                    ..Self::default()
+                }
+            }
+        }
+    };
+}
+pub(crate) use is_a_line;
+
+#[derive(Debug, Serialize)]
+pub struct Listing<T> {
+    pub status: Status,
+    pub tables: Vec<T>,
+}
+
+impl<T: Line> From<Vec<T>> for Listing<T> {
+    fn from(tables: Vec<T>) -> Self {
+        Self { status: Status::ok_if(tables.iter().all(|table| table.status() != Status::Failed)), tables }
+    }
+}
+
+/// What a command found in one database, or in several.
+pub trait PerDatabase: Sized {
+    /// The command could not look into the database at all.
+    fn failed(error: String) -> Self;
+    fn in_database(self, database: &str) -> Self;
+    fn merge(self, other: Self) -> Self;
+}
+
+impl<T: Line> PerDatabase for Listing<T> {
+    fn failed(error: String) -> Self {
+        vec![T::of_all(error)].into()
+    }
+
+    fn in_database(mut self, database: &str) -> Self {
+        self.tables.iter_mut().for_each(|table| table.set_database(database));
+        self
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        self.tables.extend(other.tables);
+        Self { status: Status::ok_if(self.status == Status::Ok && other.status == Status::Ok), ..self }
+    }
+}

@@ -1,0 +1,171 @@
+//! The run of a job with `databases`. It has one lock and one load, and copies each database as a job of its own would.
+
+use std::{future::pending, sync::Arc};
+
+use anyhow::{Result, ensure};
+use futures_util::{StreamExt, stream};
+use itertools::Itertools;
+use tracing::Instrument;
+
+use super::{
+    context::{Occasion, OutOfTime},
+    database,
+    ending::{self, Ending},
+    pause,
+    seat::Seat,
+    workload,
+};
+use crate::{
+    catalog::list_databases,
+    control::{Control, Load, Readiness, RunLog, create_tables},
+    job::Job,
+    report::{Report, Status, TableReport},
+    server::{Error, Pause, Remedy, retrying},
+    sql::ObjectName,
+    survey::{Roll, Servers, Tenant},
+};
+
+struct Fleet<'a> {
+    occasion: Occasion<'a>,
+    servers: Servers,
+    pause: Pause,
+    sign: &'a pause::Sign,
+    seat: &'a Seat,
+    load: Load,
+}
+
+pub(super) async fn run(occasion: Occasion<'_>, kept: &Servers) -> Result<Report> {
+    let (job, sign) = (occasion.job, pause::Sign::default());
+    let open = async |servers: Servers, pause, _: &mut Seat| {
+        let (roll, control, target) = (Roll::call(job, &servers).await?, Control::of(job), &servers.target);
+        create_tables(&control, target, &roll.target).await?;
+        if job.marks_loads() {
+            Readiness(&control).create(target, &roll.target).await?;
+        }
+        let now = servers.home.read_time().await?;
+        let from = roll.tenants.iter().flat_map(|tenant| &tenant.rows).map(|row| row.served).min().flatten();
+        let load = RunLog(&control).open(target, &roll.target, from.map(|utc| utc + *now.offset()), now).await?;
+        Ok((roll, servers, pause, load))
+    };
+    let (seat, (roll, servers, pause, load)) = database::begin(occasion, kept, &sign, open).await?;
+    let fleet = Fleet { occasion, servers, pause, sign: &sign, seat: &seat, load };
+
+    let mut endings = roll.tenants.iter().map(|_| None).collect_vec();
+    let visit_all = async {
+        let in_time = stream::iter(roll.tenants.iter().enumerate())
+            .take_while(|_| std::future::ready(occasion.may_go_on().is_ok()));
+        let visit = async |(i, tenant): (usize, &Tenant)| {
+            (i, fleet.visit(tenant).instrument(tracing::error_span!("in", database = %tenant.name)).await)
+        };
+        let mut visits = in_time.map(visit).buffer_unordered(roll.at_once);
+        while let Some((i, (ending, goes_on))) = visits.next().await {
+            endings[i] = Some(ending);
+            goes_on?;
+        }
+        occasion.may_go_on()
+    };
+    let ended = tokio::select! {
+        ended = visit_all => ended,
+        error = fleet.pause.watch(|| pause::show(occasion, &fleet.servers, &sign, job.snapshot)) => Err(error),
+    };
+    let ended = ended.map_err(|error| sign.explain(error));
+
+    let mut all = Ending { is_partial: job.only_databases.is_some(), is_written: true, ..Ending::default() };
+    for (tenant, ending) in roll.tenants.iter().zip(endings).sorted_by_key(|(tenant, _)| &tenant.name) {
+        all.add(
+            ending.unwrap_or_else(|| unstarted(job, tenant, ended.as_ref().err().unwrap_or(&OutOfTime.into()), false)),
+        );
+    }
+    all.error = ended.err();
+    Ok(ending::close(occasion, &fleet.servers, &fleet.load, seat, all).await)
+}
+
+impl Fleet<'_> {
+    /// Copies one database, and writes down how that went. Also returns an error that all others would meet too.
+    async fn visit(&self, tenant: &Tenant) -> (Ending, Result<()>) {
+        let (job, servers) = (self.occasion.job, self.servers.in_database(&tenant.name));
+        let (mut ending, ids) = match self.copy(tenant, &servers).await {
+            Ok(ending) => (ending, Vec::new()),
+            Err(error) => {
+                let is_its_own = !error.is::<OutOfTime>() && !self.occasion.stop.is_cancelled();
+                let ids = tenant.rows.iter().map(|row| row.id).filter(|_| is_its_own).collect();
+                (Ending { error: Some(error), ..Ending::default() }, ids)
+            }
+        };
+        let error = ending.error.take();
+        if let Some(error) = error.as_ref().filter(|_| ending.tables.is_empty()) {
+            ending = unstarted(job, tenant, error, !self.occasion.stop.is_cancelled());
+        }
+        ending.tables.iter_mut().for_each(|table| table.database = Some(tenant.name.clone()));
+        ending.requests = servers.source.requests();
+
+        let (control, target) = (Control::of(job).in_database(Some(tenant.name.clone())), &servers.target);
+        let outcomes = ending.tables.iter().map(|table| table.outcome(self.occasion.known_troubles())).collect_vec();
+        let record = || async {
+            if let Some(error) = &error {
+                RunLog(&control).record_unstarted(target, &self.load, &ids, &format!("{error:#}"), false).await?;
+            }
+            RunLog(&control).close_database(target, &self.load, &outcomes).await
+        };
+        let recorded = ending::record(self.occasion, error.as_ref(), record).await;
+        if recorded.is_err() {
+            // The run cannot vouch for tables that it has not released.
+            ending.ready.clear();
+            ending.tables.iter_mut().for_each(|table| table.published = table.published.and(Some(false)));
+        }
+        self.occasion.unless_stopped(async { Ok(servers.source.rest().await) }).await.ok();
+        let goes_on = match error
+            .filter(|error| Remedy::of(error) == Remedy::Retry || error.downcast_ref().is_some_and(Error::ends_run))
+        {
+            Some(error) if recorded.is_ok() => self.occasion.unless_stopped(self.blame(error)).await,
+            _ => recorded,
+        };
+        (ending, goes_on)
+    }
+
+    async fn copy(&self, tenant: &Tenant, servers: &Servers) -> Result<Ending> {
+        let job = tenant.job(self.occasion.job)?;
+        let occasion = Occasion { job: &job, ..self.occasion };
+        let select = || async {
+            self.pause.ended().await;
+            let mut seat = self.seat.another().await;
+            match workload::select(occasion, servers.clone(), self.pause.clone(), &mut seat, Some(&self.load)).await {
+                Ok(run) => Ok((seat, run)),
+                Err(error) => {
+                    seat.end_claiming(&servers.target).await;
+                    Err(error)
+                }
+            }
+        };
+        let (mut seat, run) = occasion.unless_stopped(retrying(job.limits.retries, "initialize", select)).await?;
+        let ending = database::work(occasion, &Arc::new(run), &mut seat, self.sign, pending()).await;
+        seat.end_claiming(&servers.target).await;
+        Ok(ending)
+    }
+
+    /// Fails if a connection's error is not one database's own. A thousand would each wait for it again.
+    async fn blame(&self, error: anyhow::Error) -> Result<()> {
+        if error.downcast_ref().and_then(Error::code) == Some(Error::LOST_LOCK) {
+            return Err(error);
+        }
+        ensure!(
+            self.seat.is_held().await,
+            "the connection that held the job's lock was lost; the next run goes on from here"
+        );
+        retrying(self.occasion.job.limits.retries, "the source", || list_databases(&self.servers.home)).await.map(drop)
+    }
+}
+
+/// Stands for a database on whose tables the run did not begin. `is_its_own` says that the error is the database's.
+fn unstarted(job: &Job, tenant: &Tenant, error: &anyhow::Error, is_its_own: bool) -> Ending {
+    let known = tenant.rows.iter().filter_map(|row| row.source_name.parse::<ObjectName>().ok());
+    let mut names = known.filter(|name| job.settings_of(name).is_some()).map(|name| name.to_string()).collect_vec();
+    if names.is_empty() {
+        names.extend(job.entries.iter().map(|entry| entry.name.to_string()).unique());
+    }
+    let status = if is_its_own && !error.is::<OutOfTime>() { Status::Failed } else { Status::Unfinished };
+    let (database, error) = (Some(tenant.name.clone()), Some(format!("{error:#}")));
+    let table =
+        |name| TableReport { name, database: database.clone(), status, error: error.clone(), ..TableReport::default() };
+    Ending { tables: names.into_iter().map(table).collect(), ..Ending::default() }
+}

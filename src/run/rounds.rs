@@ -1,0 +1,75 @@
+//! `run --every`: one run after the other, on the same connections.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::time::{MissedTickBehavior, interval};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    context::{LastRound, Occasion, Options},
+    database, fleet,
+};
+use crate::{
+    control::Busy,
+    job::{Invalid, Job},
+    report::{Report, Trouble},
+    server::Error,
+    survey::Servers,
+};
+
+pub(super) async fn run_once(
+    job: &Job,
+    options: &Options,
+    servers: &Servers,
+    stop: &CancellationToken,
+) -> Result<Report> {
+    let occasion = Occasion::new(job, options, stop);
+    match job.databases {
+        Some(_) => Box::pin(fleet::run(occasion, servers)).await,
+        None => Box::pin(database::run(occasion, servers)).await,
+    }
+}
+
+/// Runs until a signal comes. `tell` gets the first round, and each that has something new to say.
+pub async fn run_rounds(
+    job: &Job,
+    options: &Options,
+    period: Duration,
+    stop: &CancellationToken,
+    tell: impl Fn(Result<Report>),
+) -> Result<()> {
+    let (mut job, mut ticks) = (job.clone(), interval(period));
+    job.limits.round = Some(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (servers, mut last, mut is_first) = (Servers::new(&job), LastRound::default(), true);
+    while stop.run_until_cancelled(ticks.tick()).await.is_some() {
+        let options = Options { last_round: Some(Arc::new(last.clone())), ..options.clone() };
+        let result = run_once(&job, &options, &servers, stop).await;
+        let (is_news, troubles) = match &result {
+            _ if stop.is_cancelled() => break,
+            Ok(report) => (report.is_news(&last.troubles), report.troubles()),
+            Err(error) if error.is::<Busy>() => {
+                tracing::debug!("this round is skipped: {error}");
+                continue;
+            }
+            // Whoever starts it has to learn of a wrong file or password. Later, the cause may pass.
+            Err(error)
+                if is_first
+                    && (error.is::<Invalid>() || matches!(error.downcast_ref(), Some(Error::Connect { .. }))) =>
+            {
+                return result.map(drop);
+            }
+            Err(error) => {
+                let troubles = [Trouble::of_run(error)].into();
+                (troubles != last.troubles, troubles)
+            }
+        };
+        let load = result.as_ref().ok().and_then(|report| Some(report.run.as_ref()?.load_id));
+        last = LastRound { troubles, quiet_load: load.filter(|_| !is_news).or(last.quiet_load) };
+        if std::mem::take(&mut is_first) || is_news {
+            tell(result);
+        }
+    }
+    Ok(())
+}

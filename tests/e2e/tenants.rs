@@ -1,0 +1,156 @@
+//! Three databases of one job share a table through seeded histories. Between runs a setting, a database's
+//! shape or its rows change, and runs are killed, cover one database, or go in rounds.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use stagecopy_kit::Database;
+
+use crate::{
+    fleet::{TENANT, fleet, tenant},
+    interrupts::{kill, need_signals},
+    lab::{Lab, Outcome, for_seeds, sorted, wait_until},
+    paces::Rounds,
+};
+
+tests![each_database_ends_equal_and_its_view_moves_only_with_it];
+
+/// Each is switched on and off on its own.
+const SETTINGS: [&str; 9] = [
+    "publish = 'report.*'",
+    "indexes = 'source'",
+    "deletes = 'mark'",
+    "rename = { V = 'W' }",
+    "load_column = 'Batch'",
+    "mode = 'compare'",
+    "every = '1h'",
+    "expressions = { Twice = 'ID * 2' }",
+    "storage = 'page'",
+];
+
+fn each_database_ends_equal_and_its_view_moves_only_with_it(lab: &Lab) -> Outcome {
+    for_seeds(lab, if lab.server.sandbox.is_some() { 6 } else { 1 }, history)
+}
+
+fn history(lab: &Lab, rng: &mut Rng) {
+    lab.target.let_readers_pass_writers();
+    let mut all = vec![tenant(lab, "b"), tenant(lab, "c")];
+    // Babelfish has no compression.
+    let mut is_on: Vec<_> =
+        (0..SETTINGS.len() - usize::from(lab.server.sandbox.is_none())).map(|i| i == 0 || rng.u8(..4) == 0).collect();
+    for step in 0..10 {
+        let (d, setting) = (rng.usize(..all.len()), rng.usize(..is_on.len()));
+        match rng.u8(..8) {
+            0..=2 => is_on[setting] ^= true,
+            3 => drop(
+                all[d].try_exec(
+                    rng.choice([
+                        "ALTER TABLE T ADD N int",
+                        "ALTER TABLE T ALTER COLUMN N bigint",
+                        "ALTER TABLE T DROP COLUMN N",
+                    ])
+                    .unwrap(),
+                ),
+            ),
+            4 => drop(all[d].try_exec(rng.choice(["CREATE INDEX ByV ON T (V)", "DROP INDEX ByV ON T"]).unwrap())),
+            5 if all.len() == 2 => all.push(tenant(lab, "a")),
+            _ => {}
+        }
+        for database in &all {
+            let (gone, id, value) = (rng.u8(1..6), rng.u8(1..6), rng.u16(..));
+            database.exec(&format!("DELETE FROM T WHERE ID IN ({gone}, {id}); INSERT INTO T (ID, V, UpdateDT) VALUES ({id}, N'{value}', GETDATE())"));
+        }
+        let settings: String =
+            SETTINGS.iter().zip(&is_on).filter(|(_, is_on)| **is_on).map(|(line, _)| format!("{line}\n")).collect();
+        let retention = if rng.u8(..4) == 0 { "history_retention = '1ms'" } else { "" };
+        fleet(
+            lab,
+            &format!(
+                "{TENANT}history = 'history.*'\n{settings}[job]\nworkers = {}\nbatch_rows = 2\n{retention}",
+                rng.u8(1..5)
+            ),
+        );
+        let (before, how) = (all.iter().map(|database| shown(lab, database)).collect::<Vec<_>>(), rng.u8(..6));
+        let story = format!("step {step}, way {how}, {settings}");
+        match how {
+            0 if step > 0 => {
+                let run = lab.command(&["run"]).spawn().unwrap();
+                std::thread::sleep(Duration::from_millis(
+                    rng.u64(..if lab.server.sandbox.is_some() { 250 } else { 2500 }),
+                ));
+                kill(run);
+                wait_until(|| lab.json(&["status"]).object()["runs"][0]["outcome"] != "running");
+            }
+            1 => drop(run(lab, &["run", "--database", &all[d].name], &story)),
+            2 if step > 0 && !is_on[6] && need_signals().is_ok() => {
+                let (rounds, loads) =
+                    (Rounds::start(lab), || lab.target.int("SELECT MAX(LoadID) FROM LoadWindowControl"));
+                let first = loads();
+                wait_until(|| loads() > first + 2);
+                assert!(!rounds.stop().stderr.contains("error"), "{story}");
+                all.iter().for_each(|database| assert_is_equal(lab, database, is_on[0], &story));
+            }
+            _ => {
+                let copied = run(lab, &["run"], &story);
+                all.iter()
+                    .filter(|database| copied.contains(&database.name))
+                    .for_each(|database| assert_is_equal(lab, database, is_on[0], &story));
+            }
+        }
+        for (database, before) in all.iter().zip(before) {
+            if let Some((now, before)) = shown(lab, database).zip(before) {
+                assert!(
+                    now == before || now.0 != before.0 && now.1 == rows(database, "T", None),
+                    "{story}: {now:?} after {before:?}"
+                );
+            }
+        }
+    }
+    run(lab, &["run", "T"], "the end");
+    all.iter().for_each(|database| assert_is_equal(lab, database, is_on[0], "the end"));
+    lab.text(&["verify"]).exits(0);
+}
+
+/// Returns the databases that did not wait.
+fn run(lab: &Lab, args: &[&str], story: &str) -> Vec<String> {
+    // The server takes a moment to notice that a run was killed.
+    let output = std::iter::repeat_with(|| lab.json(args)).take(20).find(|output| output.code != Some(4)).unwrap();
+    assert_eq!(output.code, Some(0), "{story}: {}", output.stderr);
+    let tables = output.object()["tables"].as_array().unwrap().clone();
+    tables
+        .iter()
+        .filter(|table| table["status"] == "ok")
+        .map(|table| table["database"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+/// Returns the keys and values of the live rows, of one tenant if the table has several.
+fn rows(database: &Database, table: &str, tenant: Option<&str>) -> Vec<Vec<String>> {
+    let has =
+        |name| database.count(&format!("sys.columns WHERE object_id = OBJECT_ID('{table}') AND name = '{name}'")) > 0;
+    let own = tenant.map(|name| format!(" AND Tenant = N'{name}'")).unwrap_or_default();
+    let (value, live) =
+        (if has("W") { "W" } else { "V" }, if has("DeletedDT") { "DeletedDT IS NULL" } else { "1 = 1" });
+    sorted(database.rows(&format!("SELECT ID, {value} FROM {table} WHERE {live}{own}")))
+}
+
+/// Returns a database's published load, and its rows in the view.
+fn shown(lab: &Lab, database: &Database) -> Option<(String, Vec<Vec<String>>)> {
+    let load = format!(
+        "SELECT v.LoadID FROM LoadPublished AS v JOIN Processing AS p ON p.ID = v.ControlID WHERE v.LoadID > 0 AND p.SourceDatabase = N'{}'",
+        database.name
+    );
+    let load = lab.target_has("report.T").then(|| lab.target.rows(&load).concat().pop())??;
+    Some((load, rows(&lab.target, "report.T", Some(&database.name))))
+}
+
+fn assert_is_equal(lab: &Lab, database: &Database, is_published: bool, story: &str) {
+    for table in ["T", "report.T"].iter().take(1 + usize::from(is_published)) {
+        assert_eq!(
+            rows(&lab.target, table, Some(&database.name)),
+            rows(database, "T", None),
+            "{story}: {table} of {}",
+            database.name
+        );
+    }
+}
