@@ -108,9 +108,10 @@ impl TablePlan {
         let (earlier_key, try_plain_id) =
             (earlier_key.cloned().collect_vec(), !request.without_plain_id.contains(&source.name));
         let (key, key_origin) = find_key(source, &candidates, settings.key.as_deref(), &earlier_key, try_plain_id)?;
-        let has_met = earlier.is_some() || held.is_none();
-        let registered =
-            row.and_then(|row| row.registered).filter(|_| has_met).into_iter().chain(neighbours.registered()).min();
+        // We add a table's control row just before we create the table.
+        let registered = row.and_then(|row| row.registered).filter(|_| earlier.is_some());
+        let is_created = neighbours.have_created_it()
+            || held.is_none_or(|held| registered.zip(held.defined).is_some_and(|(row, table)| table >= row));
         let fitting = Fitting {
             catalog: request.target,
             source,
@@ -121,7 +122,7 @@ impl TablePlan {
             settings,
             shape: &shape,
             earlier: earlier.as_ref(),
-            registered,
+            is_created,
             neighbours: &neighbours,
             builds: job.builds_shared || !neighbours.is_fleet(),
             histories: &histories,
@@ -202,7 +203,7 @@ impl TablePlan {
             changes,
             key_change,
         };
-        let claim = plan.claim(&owner, &neighbours, registered, job.builds_shared);
+        let claim = plan.claim(&owner, &neighbours, is_created, job.builds_shared);
         if let Scope::Fleet { renames, .. } = &claim.scope {
             plan.renames_followed = Some(renames.len());
         }
@@ -211,16 +212,9 @@ impl TablePlan {
     }
 
     /// `builds_shared` says whether this database has the say on the indexes and the storage of its fleet's tables.
-    fn claim(
-        &self,
-        owner: &Owner,
-        neighbours: &Neighbours,
-        registered: Option<NaiveDateTime>,
-        builds_shared: bool,
-    ) -> Claim {
+    fn claim(&self, owner: &Owner, neighbours: &Neighbours, is_created: bool, builds_shared: bool) -> Claim {
         let mut claim = Claim::new(&owner.control_table, &self.source.name, &self.layout(Past::Unknown));
-        (claim.scope, claim.registered) =
-            (owner.scope.clone(), registered.filter(|_| !self.shape.constants.is_empty()));
+        (claim.scope, claim.is_created) = (owner.scope.clone(), is_created && !self.shape.constants.is_empty());
         if self.is_of_fleet {
             claim.constants =
                 self.settings.constants.iter().map(|(name, value)| (name.to_lowercase(), value.0.clone())).collect();

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use chrono::NaiveDateTime;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -40,9 +39,9 @@ pub struct Claim {
     pub renamed: Renames,
     #[serde(skip_serializing_if = "Reporting::is_empty")]
     pub reporting: Reporting,
-    /// A shared table that is younger than this was created by one of its jobs, whose key any of them may change.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub registered: Option<NaiveDateTime>,
+    /// One of the jobs that share the table created it, so any of them may change its key.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_created: bool,
 }
 
 /// A job, or a part of one, that has rows in a table.

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use chrono::NaiveDateTime;
 use itertools::Itertools;
 
 use super::Refusal;
@@ -153,9 +152,9 @@ impl Neighbours<'_> {
         self.claims.on(self.target).map(|held| &held.claim).find(|claim| claim.is_of(self.job, self.source))
     }
 
-    /// Returns when the first job that has shared the target got its control row.
-    pub fn registered(&self) -> Option<NaiveDateTime> {
-        self.claims.on(self.target).filter_map(|held| held.claim.registered).min()
+    /// Says whether one of the jobs that share the target created it.
+    pub fn have_created_it(&self) -> bool {
+        self.claims.on(self.target).any(|held| held.claim.is_created)
     }
 
     /// Says whether the job's other databases write the target too.

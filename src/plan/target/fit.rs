@@ -1,6 +1,5 @@
 //! Fits a target table to its source: the mapping between them, and the changes that create or alter it.
 
-use chrono::NaiveDateTime;
 use itertools::Itertools;
 
 use super::{
@@ -45,8 +44,8 @@ pub struct Fitting<'a> {
     pub shape: &'a Shape,
     /// It is `None` for a target that we meet for the first time.
     pub earlier: Option<&'a Layout>,
-    /// If the target was created after this moment, a job of ours created it.
-    pub registered: Option<NaiveDateTime>,
+    /// A job of ours created the target.
+    pub is_created: bool,
     pub neighbours: &'a Neighbours<'a>,
     /// It is false if another database of the job builds the table's indexes.
     pub builds: bool,
@@ -141,8 +140,8 @@ impl Fitting<'_> {
         };
         // A job that joins a table must not move the key of the rows that are there.
         let held_key = if earlier.is_some() { earlier_key.clone() } else { Some(in_target(self.key, self.shape)) };
-        let registered = self.registered.filter(|_| self.settings.creates());
-        let own_key = OwnKey::find(target, registered, held_key.as_deref(), was_constant, is_constant);
+        let own_key = OwnKey::find(target, held_key.as_deref(), was_constant, is_constant)
+            .filter(|_| self.is_created && self.settings.creates());
         *has_own_key = own_key.is_some();
         let is_new =
             earlier_key.as_ref().is_some_and(|key| !rekey::same_columns(key, &in_target(self.key, self.shape)));

@@ -1,6 +1,5 @@
 //! Makes a key that we created in the target follow the source's, and take in new constants.
 
-use chrono::NaiveDateTime;
 use itertools::Itertools;
 
 use crate::{
@@ -31,20 +30,17 @@ pub struct OwnKey {
 }
 
 impl OwnKey {
-    /// `registered` is when the table's control row was added. We do that just before we create a
-    /// table, and we name no constraint.
+    /// Looks for it in a table that we created. We name no constraint.
     pub fn find(
         target: &Table,
-        registered: Option<NaiveDateTime>,
         earlier_key: Option<&[String]>,
         was_constant: impl Fn(&str) -> bool,
         is_constant: impl Fn(&str) -> bool,
     ) -> Option<Self> {
         let index = target.indexes.iter().find(|index| index.constraint.is_some())?;
         let constraint = index.constraint.as_ref().filter(|constraint| constraint.system_named)?;
-        let created_by_us = registered.zip(target.defined).is_some_and(|(registered, created)| created >= registered);
         let key = index.columns.iter().filter(|name| !was_constant(name) && !is_constant(name)).cloned().collect_vec();
-        (created_by_us && earlier_key.is_none_or(|earlier| same_columns(earlier, &key))).then(|| Self {
+        earlier_key.is_none_or(|earlier| same_columns(earlier, &key)).then(|| Self {
             constraint: constraint.name.clone(),
             columns: index.columns.clone(),
             constants: index.columns.iter().filter(|name| is_constant(name)).cloned().collect(),
