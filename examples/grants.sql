@@ -8,6 +8,7 @@ USE master;
 -- ALTER SERVER ROLE ##MS_ServerStateReader## ADD MEMBER etl.
 GRANT VIEW SERVER STATE TO etl;
 
+-- With `databases`, repeat this part in each of them.
 USE Shop;
 CREATE USER etl FOR LOGIN etl;
 GRANT SELECT ON SCHEMA::dbo TO etl;
@@ -24,14 +25,17 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON SCHEMA::dbo TO etl;
 -- Shows all foreign keys, so that no delete cascades. Without it, nothing is deleted.
 GRANT VIEW DEFINITION TO etl;
 -- Creates the control tables and missing targets. ALTER also claims a target for the job, keeps
--- identity values, adds and widens columns, disables triggers, suspends foreign keys and switches
--- partitions.
+-- identity values, adds and widens columns, builds indexes, disables triggers, suspends foreign
+-- keys and switches partitions.
 GRANT CREATE TABLE TO etl;
 GRANT ALTER ON SCHEMA::dbo TO etl;
 -- Only for mode tail, on partitioned tables that have foreign keys.
 -- GRANT REFERENCES ON SCHEMA::dbo TO etl;
--- Only with load_column or history, for the view LoadReady.
+-- Only with load_column or history, for the view LoadReady and the published views.
 -- GRANT CREATE VIEW TO etl;
+-- Only with history and publish, if their schemas exist.
+-- GRANT SELECT, INSERT, UPDATE, DELETE, ALTER ON SCHEMA::history TO etl;
+-- GRANT ALTER ON SCHEMA::report TO etl;
 -- Only if target schemas are missing.
 -- GRANT CREATE SCHEMA TO etl;
 GO

@@ -44,20 +44,27 @@ impl Bench {
         self.command(binary, job, &["run"])
     }
 
-    pub fn command(
-        &self,
-        binary: &Path,
-        Job { connections: [source, target], tables }: &Job,
-        args: &[&str],
-    ) -> Result<(Cost, Value)> {
+    pub fn command(&self, binary: &Path, job: &Job, args: &[&str]) -> Result<(Cost, Value)> {
+        let (cost, report) = Cost::of(self.prepare(binary, job)?.args(args).args(["-q", "--json"]))?;
+        Ok((cost, serde_json::from_str(&report)?))
+    }
+
+    /// Writes the job file, and returns a command that lacks only its arguments.
+    pub fn prepare(&self, binary: &Path, Job { connections: [source, target], tables }: &Job) -> Result<Command> {
         let file = self.folder.path().join("stagecopy.toml");
         std::fs::write(
             &file,
             format!("source.connection = '${{SOURCE}}'\ntarget.connection = '${{TARGET}}'\n{tables}"),
         )?;
         let mut command = Command::new(binary);
-        command.args(args).args(["-q", "--json", "-c"]).arg(file).env("SOURCE", source).env("TARGET", target);
-        let (cost, report) = Cost::of(&mut command)?;
-        Ok((cost, serde_json::from_str(&report)?))
+        command.env("STAGECOPY_CONFIG", file).env("SOURCE", source).env("TARGET", target);
+        Ok(command)
+    }
+
+    /// Measures some runs, each after `change`. Returns their costs, and the last one's result.
+    pub fn repeat(&self, binary: &Path, job: &Job, change: impl Fn(usize)) -> Result<(Vec<Cost>, Value)> {
+        let runs = (0..self.runs).inspect(|&run| change(run)).map(|_| self.run_binary(binary, job));
+        let (costs, mut reports): (Vec<_>, Vec<_>) = runs.collect::<Result<_>>()?;
+        Ok((costs, reports.pop().unwrap_or_default()))
     }
 }

@@ -1,6 +1,6 @@
 //! First loads beside their peers. Contenders take turns, so that a drift of the machine hits all alike.
 
-use std::{process::Command, time::Instant};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use stagecopy_kit::Database;
@@ -85,10 +85,8 @@ impl Bench {
                 Cost::of(Command::new(std::env::current_exe()?).args(["--bare", &source.name, &target.name, name]))?.0
             }
             Contender::InsertSelect => {
-                let started = Instant::now();
-                target
-                    .try_exec(&format!("INSERT INTO {name} WITH (TABLOCK) SELECT * FROM {}.dbo.{name}", source.name))?;
-                Cost { seconds: started.elapsed().as_secs_f64(), ..Cost::default() }
+                let insert = format!("INSERT INTO {name} WITH (TABLOCK) SELECT * FROM {}.dbo.{name}", source.name);
+                Cost::of_waiting(|| Ok(target.try_exec(&insert)?))?
             }
         };
         Ok((cost, table.fingerprint(target, name)))
@@ -115,7 +113,7 @@ impl Bench {
             .arg(self.folder.path().join("rows.bcp"))
             .env("FREETDSCONF", config);
         // One batch, as Babelfish fails freebcp at the end of its first.
-        command.stderr(std::process::Stdio::null()).args([
+        command.args([
             "-c",
             "-A",
             "16000",
@@ -131,6 +129,6 @@ impl Bench {
             &database.name,
         ]);
         command.args(["-U", setting(&["user id", "uid", "user"])?, "-P", setting(&["password", "pwd"])?]);
-        Ok(Cost::of(&mut command)?.0)
+        Ok(Cost::of(&command)?.0)
     }
 }

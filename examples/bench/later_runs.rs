@@ -4,12 +4,12 @@ use std::{path::Path, process::Command, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use stagecopy_kit::{Database, Link, Quality, Server};
+use stagecopy_kit::{Link, Quality, Server};
 
 use crate::{
     bench::{Bench, Job},
     measure::{Cost, print_row},
-    tables::{ORDERS, VISITS},
+    tables::{ORDERS, VISITS, small_tables},
 };
 
 const COMPARE: &str = "mode = 'compare'\naudit = 'off'";
@@ -25,23 +25,7 @@ fn behind(link: &Link, job: &Job) -> Job {
     }
 }
 
-fn small_tables(source: &Database, tables: u64) {
-    for i in 0..tables {
-        source.exec(&format!(
-            "CREATE TABLE T{i} (ID int PRIMARY KEY, V nvarchar(50), InsertDT datetime, UpdateDT datetime)"
-        ));
-        source.insert(&format!("T{i}"), (0..20).map(|id| format!("{id}, N'v', '20240101', '20240101'")));
-    }
-}
-
 impl Bench {
-    /// Measures some runs, each after `change`. Returns their costs, and the last one's result.
-    fn repeat(&self, binary: &Path, job: &Job, change: impl Fn(usize)) -> Result<(Vec<Cost>, Value)> {
-        let runs = (0..self.runs).inspect(|&run| change(run)).map(|_| self.run_binary(binary, job));
-        let (costs, mut reports): (Vec<_>, Vec<_>) = runs.collect::<Result<_>>()?;
-        Ok((costs, reports.pop().unwrap_or_default()))
-    }
-
     pub fn quiet(&self, tables: u64) -> Result<()> {
         let (source, target) = (self.server.database(), self.server.database());
         small_tables(&source, tables);
@@ -74,7 +58,7 @@ impl Bench {
             }
             let mut init = Command::new(&self.binary);
             init.args(["init", "--source", &job.connections[0], "--target", &job.connections[1], "-c"]).arg(&file);
-            print_row(&name, "`init`", &[Cost::of(&mut init)?.0], "");
+            print_row(&name, "`init`", &[Cost::of(&init)?.0], "");
             std::fs::remove_file(file)?;
         }
         Ok(())
@@ -170,7 +154,7 @@ impl Bench {
         init.args(["init", "--source", &source.connection_string(), "--target", &target.connection_string(), "-c"])
             .arg(&file);
         let costs = (0..self.runs).map(|_| {
-            let cost = Cost::of(&mut init)?.0;
+            let cost = Cost::of(&init)?.0;
             std::fs::remove_file(&file)?;
             Ok(cost)
         });

@@ -8,15 +8,21 @@ mod bench;
 #[cfg(unix)]
 mod contest;
 #[cfg(unix)]
+mod fleet;
+#[cfg(unix)]
 mod later_runs;
 #[cfg(unix)]
 mod measure;
 #[cfg(unix)]
 mod null;
 #[cfg(unix)]
+mod rounds;
+#[cfg(unix)]
 mod scenarios;
 #[cfg(unix)]
 mod tables;
+#[cfg(unix)]
+mod views;
 
 #[cfg(unix)]
 fn main() -> anyhow::Result<()> {

@@ -1,15 +1,16 @@
 //! Wall time, CPU time and peak memory of a process.
 
 use std::{
-    io::Read,
-    process::{Command, Stdio},
+    ffi::{OsStr, OsString},
+    process::{Command, Output},
     time::Instant,
 };
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use wait4::Wait4;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Cost {
     pub seconds: f64,
     pub cpu_seconds: f64,
@@ -21,27 +22,41 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Runs the command to its end, and returns what it printed too.
-    pub fn of(command: &mut Command) -> Result<(Self, String)> {
+    /// Runs the command to its end, and returns what it printed too. A child's peak memory starts at that of
+    /// its parent, so a new and small process of this program starts it.
+    pub fn of(command: &Command) -> Result<(Self, String)> {
+        let mut parent = Command::new(std::env::current_exe()?);
+        parent.arg("--").arg(command.get_program()).args(command.get_args());
+        parent.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let Output { stdout, stderr, .. } = parent.output()?;
+        let stdout = String::from_utf8_lossy(&stdout);
+        let (printed, cost) =
+            stdout.rsplit_once('\n').with_context(|| String::from_utf8_lossy(&stderr).into_owned())?;
+        Ok((serde_json::from_str(cost)?, printed.to_owned()))
+    }
+
+    /// Runs a program, and prints its cost on a last line of its own.
+    pub fn print_of(program: &OsStr, args: &[OsString]) -> Result<()> {
         let (started, busy_before) = (Instant::now(), busy_seconds());
-        let mut child = command
-            .stdout(Stdio::piped())
-            .spawn()
-            .with_context(|| format!("cannot start {:?}", command.get_program()))?;
-        let mut printed = String::new();
-        child.stdout.take().context("a pipe")?.read_to_string(&mut printed)?;
-        let used = child.wait4()?;
+        let used =
+            Command::new(program).args(args).spawn().with_context(|| format!("cannot start {program:?}"))?.wait4()?;
         let cpu_seconds = (used.rusage.utime + used.rusage.stime).as_secs_f64();
-        Ok((
-            Self {
-                seconds: started.elapsed().as_secs_f64(),
-                cpu_seconds,
-                other_cpu_seconds: busy_seconds() - busy_before - cpu_seconds,
-                peak_mib: used.rusage.maxrss as f64 / 1_048_576.0,
-                failed: !used.status.success(),
-            },
-            printed,
-        ))
+        let cost = Self {
+            seconds: started.elapsed().as_secs_f64(),
+            cpu_seconds,
+            other_cpu_seconds: (busy_seconds() - busy_before - cpu_seconds).max(0.0),
+            peak_mib: used.rusage.maxrss as f64 / 1_048_576.0,
+            failed: !used.status.success(),
+        };
+        print!("\n{}", serde_json::to_string(&cost)?);
+        Ok(())
+    }
+
+    /// Times work that the server does alone.
+    pub fn of_waiting(work: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let started = Instant::now();
+        work()?;
+        Ok(Self { seconds: started.elapsed().as_secs_f64(), ..Self::default() })
     }
 
     /// One step after another.

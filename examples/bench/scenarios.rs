@@ -1,6 +1,6 @@
 //! The benchmark's command line.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -11,6 +11,7 @@ use crate::{
     bare,
     bench::Bench,
     contest::Contender,
+    measure::Cost,
     tables::{BLOBS, ORDERS, VISITS, WIDE},
 };
 
@@ -22,6 +23,9 @@ struct Args {
     /// Runs for each median
     #[arg(long, default_value_t = 3)]
     runs: usize,
+    /// Rounds of the scenario `every`
+    #[arg(long, default_value_t = 1_000)]
+    rounds: u64,
     /// Only these scenarios
     #[arg(long, value_delimiter = ',')]
     only: Vec<Scenario>,
@@ -31,6 +35,9 @@ struct Args {
     /// The bare loop runs as a process of its own: source database, target database, table
     #[arg(long, hide = true, num_args = 3)]
     bare: Vec<String>,
+    /// A program to measure, with its arguments
+    #[arg(hide = true, last = true)]
+    measured: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -49,11 +56,18 @@ enum Scenario {
     Deletes,
     View,
     Planning,
+    Published,
+    Fleet,
+    Jobs,
+    Every,
 }
 
 pub fn main() -> Result<()> {
     use Contender::*;
     let args = Args::parse();
+    if let [program, args @ ..] = args.measured.as_slice() {
+        return Cost::print_of(program, args);
+    }
     let connection =
         std::env::var("STAGECOPY_TEST_SERVER").context("set STAGECOPY_TEST_SERVER to a server's connection string")?;
     if let [source, target, table] = args.bare.as_slice() {
@@ -85,6 +99,10 @@ pub fn main() -> Result<()> {
             Scenario::Deletes => bench.deletes()?,
             Scenario::View => [30_000, 300_000].into_iter().try_for_each(|rows| bench.numbered_view(rows))?,
             Scenario::Planning => [1_000, 10_000].into_iter().try_for_each(|tables| bench.planning(tables))?,
+            Scenario::Published => bench.views(args.rows)?,
+            Scenario::Fleet => [100, 1_000].into_iter().try_for_each(|databases| bench.fleet(databases))?,
+            Scenario::Jobs => bench.fleet_against_jobs(20)?,
+            Scenario::Every => bench.rounds(args.rows / 20, args.rounds)?,
         }
     }
     Ok(())

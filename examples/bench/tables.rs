@@ -77,3 +77,12 @@ impl Table {
         database.rows(&format!("SELECT COUNT_BIG(*), SUM(CAST(ID AS bigint)), {} FROM {name}", self.sums)).concat()
     }
 }
+
+pub fn small_tables(source: &Database, tables: u64) {
+    for i in 0..tables {
+        source.exec(&format!(
+            "CREATE TABLE T{i} (ID int PRIMARY KEY, V nvarchar(50), InsertDT datetime, UpdateDT datetime)"
+        ));
+        source.insert(&format!("T{i}"), (0..20).map(|id| format!("{id}, N'v', '20240101', '20240101'")));
+    }
+}

@@ -8,6 +8,8 @@ tests:
     input_series:
       - { series: 'stagecopy_table_current_timestamp_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 0+300x100 }
       - { series: 'stagecopy_table_lag_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 60x100 }
+      - { series: 'stagecopy_table_published_lag_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 60x100 }
+      - { series: 'stagecopy_table_period_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 0x100 }
       - { series: 'stagecopy_table_last_run_success{copy_job="dbo.Processing", table="dbo.T"}', values: 1x100 }
       - { series: 'stagecopy_table_audit_overdue{copy_job="dbo.Processing", table="dbo.T"}', values: 0x100 }
     promql_expr_test:
@@ -17,6 +19,7 @@ tests:
     interval: 5m
     input_series:
       - { series: 'stagecopy_table_current_timestamp_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 0x100 }
+      - { series: 'stagecopy_table_period_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 0x100 }
     alert_rule_test:
       - { alertname: StagingTableLate, eval_time: 2h, exp_alerts: [] }
       - alertname: StagingTableLate
@@ -24,6 +27,38 @@ tests:
         exp_alerts:
           - exp_labels: &table { copy_job: dbo.Processing, table: dbo.T }
             exp_annotations: { summary: dbo.T of dbo.Processing is over two hours behind its source }
+
+  - name: a table and its view may lag by their period on top
+    interval: 5m
+    input_series:
+      - { series: 'stagecopy_table_current_timestamp_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 0x100 }
+      - { series: 'stagecopy_table_published_lag_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 0+300x100 }
+      - { series: 'stagecopy_table_period_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 21600x100 }
+    alert_rule_test:
+      - { alertname: StagingTableLate, eval_time: 8h, exp_alerts: [] }
+      - { alertname: StagingViewLate, eval_time: 8h, exp_alerts: [] }
+      - alertname: StagingTableLate
+        eval_time: 8h5m
+        exp_alerts:
+          - exp_labels: *table
+            exp_annotations: { summary: dbo.T of dbo.Processing is over two hours behind its source }
+      - alertname: StagingViewLate
+        eval_time: 8h5m
+        exp_alerts:
+          - exp_labels: *table
+            exp_annotations: { summary: The view of dbo.T of dbo.Processing is over two hours behind its source }
+
+  - name: a view that is never published
+    interval: 5m
+    input_series:
+      - { series: 'stagecopy_table_lag_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: 60x100 }
+      - { series: 'stagecopy_table_published_lag_seconds{copy_job="dbo.Processing", table="dbo.T"}', values: +Inf+0x100 }
+    alert_rule_test:
+      - alertname: StagingTableNeverCopied
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: *table
+            exp_annotations: { summary: dbo.T of dbo.Processing has no complete copy }
 
   - name: a table that fails from its first run on
     interval: 5m

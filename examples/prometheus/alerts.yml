@@ -3,12 +3,17 @@ groups:
     rules:
       # This uses the timestamp and not the lag, so it also fires if the metrics file is no longer written.
       - alert: StagingTableLate
-        expr: time() - stagecopy_table_current_timestamp_seconds > 2 * 3600
+        expr: time() - stagecopy_table_current_timestamp_seconds - stagecopy_table_period_seconds > 2 * 3600
         annotations:
           summary: "{{ $labels.table }} of {{ $labels.copy_job }} is over two hours behind its source"
-      # Such a table has no timestamp.
+      # Its table may be current, while another that fails holds all views back.
+      - alert: StagingViewLate
+        expr: (stagecopy_table_published_lag_seconds < Inf) - stagecopy_table_period_seconds > 2 * 3600
+        annotations:
+          summary: "The view of {{ $labels.table }} of {{ $labels.copy_job }} is over two hours behind its source"
+      # Such a table or view has no timestamp.
       - alert: StagingTableNeverCopied
-        expr: stagecopy_table_lag_seconds == Inf
+        expr: stagecopy_table_lag_seconds == Inf or stagecopy_table_published_lag_seconds == Inf
         for: 2h
         annotations:
           summary: "{{ $labels.table }} of {{ $labels.copy_job }} has no complete copy"

@@ -1,5 +1,5 @@
-# One database spread over two jobs. Each has its own control table, and so its own lock.
-# Keep tables that the target's foreign keys connect in the same job.
+# Many databases spread over two jobs, by pattern. Each has its own control table, and so its own lock.
+# Both write the same tables.
 #
 #   kubectl create secret generic stagecopy --from-literal=SOURCE='Server=...' --from-literal=TARGET='Server=...'
 apiVersion: v1
@@ -9,19 +9,24 @@ metadata:
 data:
   job-0.toml: |
     source.connection = '${SOURCE}'
+    source.databases = ["Shop_*0", "Shop_*2", "Shop_*4", "Shop_*6", "Shop_*8"]
     target.connection = '${TARGET}'
-    job.control_table = "etl.ProcessingSales"
+    job.control_table = "etl.ProcessingEven"
 
     [[table]]
-    name = "sales.*"
+    name = "dbo.*"
+    constants = { Tenant = "{database}" }
+  # This one takes whatever the other leaves, so no database is missed.
   job-1.toml: |
     source.connection = '${SOURCE}'
+    source.databases = ["Shop_*"]
+    source.except = ["Shop_*0", "Shop_*2", "Shop_*4", "Shop_*6", "Shop_*8"]
     target.connection = '${TARGET}'
     job.control_table = "etl.ProcessingRest"
 
     [[table]]
-    name = "*.*"
-    except = ["sales.*"]
+    name = "dbo.*"
+    constants = { Tenant = "{database}" }
 ---
 apiVersion: batch/v1
 kind: CronJob

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::{NaiveDateTime, TimeDelta};
+use chrono::TimeDelta;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -19,6 +19,7 @@ tests![
     format_2_opens,
     an_earlier_run_cannot_take_rows_from_a_later_one,
     format_3_opens,
+    format_4_opens,
     a_job_in_format_2_still_has_its_target,
 ];
 
@@ -305,6 +306,27 @@ fn format_3_opens(lab: &Lab) -> Outcome {
     let run = lab.run();
     assert_eq!((run.written("T"), run.total("read")), ([1, 1, 1], 2));
     assert_eq!(lab.values("SELECT id, loadid FROM t ORDER BY id"), "1 1 2 2 3 2 5 1");
+    assert_eq!(lab.target.count("sys.extended_properties WHERE major_id = OBJECT_ID('t')"), 1);
+    Ok(())
+}
+
+fn format_4_opens(lab: &Lab) -> Outcome {
+    let shop = lab.server.database_named("stagecopy_format_4".to_owned());
+    shop.exec("CREATE TABLE t (id int PRIMARY KEY, v int NULL, updatedt datetime NULL); CREATE INDEX byv ON t (v)");
+    shop.exec("INSERT INTO t VALUES (1, 1, '2019-01-01'), (2, 5, '2020-06-03')");
+    lab.target.let_readers_pass_writers();
+    let fixture = include_str!("format_4.sql").replace("OBJECT_OF_T", &shop.text("SELECT OBJECT_ID('t')"));
+    fixture.split("\nGO").for_each(|batch| lab.target.exec(batch));
+    let settings = "constants = { tenant = '{database}' }\nhistory = 'dbo.h'\npublish = 'dbo.r'\nindexes = 'source'
+        audit = 'off'\ndelete_check = '99y'\nload_column = 'loadid'";
+    crate::fleet::fleet_of(lab, &format!("databases = ['{}']", shop.name), settings);
+    assert_eq!(lab.json(&["status"]).exits(0).table("T")["published"]["load_id"], 1);
+    assert_eq!(lab.values("SELECT v FROM r ORDER BY id"), "0 0");
+    let run = lab.run();
+    assert_eq!((run.written("T"), run.total("read")), ([0, 1, 0], 1));
+    assert!(!run.stderr.contains("INDEX"), "{}", run.stderr);
+    assert_eq!(lab.values("SELECT v FROM r ORDER BY id"), "1 5");
+    assert_eq!(lab.values("SELECT CompleteThroughLoadID, HistoryFromLoadID FROM LoadReadyByDatabase"), "3 1");
     assert_eq!(lab.target.count("sys.extended_properties WHERE major_id = OBJECT_ID('t')"), 1);
     Ok(())
 }

@@ -25,6 +25,7 @@ tests![
     every_command_takes_a_database,
     a_job_for_each_tenant_becomes_one_with_no_reload,
     one_database_has_the_say_on_shared_indexes,
+    the_kubernetes_jobs_share_the_databases_out,
 ];
 
 pub const TENANT: &str = "constants = { Tenant = '{database}' }\n";
@@ -47,7 +48,7 @@ pub fn fleet(lab: &Lab, settings: &str) {
     fleet_of(lab, &format!("databases = ['{}_*']", lab.source.name), settings);
 }
 
-fn fleet_of(lab: &Lab, databases: &str, settings: &str) {
+pub fn fleet_of(lab: &Lab, databases: &str, settings: &str) {
     let (source, target) = (&lab.server.connection, lab.target.connection_string());
     let job = format!(
         "[source]\nconnection = '{source}'\n{databases}\n[target]\nconnection = '{target}'\n[[table]]\nname = 'dbo.*'\n{settings}"
@@ -162,8 +163,8 @@ fn no_pattern_matches_a_system_database_or_the_target(lab: &Lab) -> Outcome {
 
 fn databases_may_differ_in_shape(lab: &Lab) -> Outcome {
     let all @ [a, b, c] = &tenants(lab);
-    a.exec("ALTER TABLE T ADD Old int NOT NULL DEFAULT 1, Code char(2) NOT NULL DEFAULT 'x'");
-    b.exec("ALTER TABLE T ADD New int NOT NULL DEFAULT 2, Code char(4) NOT NULL DEFAULT 'y'");
+    a.exec("ALTER TABLE T ADD Old int NOT NULL DEFAULT 1; ALTER TABLE T ADD Code char(2) NOT NULL DEFAULT 'x'");
+    b.exec("ALTER TABLE T ADD New int NOT NULL DEFAULT 2; ALTER TABLE T ADD Code char(4) NOT NULL DEFAULT 'y'");
     lab.target.let_readers_pass_writers();
     fleet(lab, &format!("{TENANT}{PUBLISH}"));
     lab.run();
@@ -326,7 +327,9 @@ fn the_text_sums_up_and_the_json_has_all(lab: &Lab) -> Outcome {
     let all = tenants::<8>(lab);
     fleet(lab, TENANT);
     lab.text(&["run"]).exits(0).says(&["8 of 8 tables in 8 databases ok"]);
-    all[..5].iter().for_each(|database| database.exec("EXEC sp_rename 'T', 'U'; ALTER TABLE U ADD X sql_variant"));
+    all[..5]
+        .iter()
+        .for_each(|database| database.exec("EXEC sp_rename 'T', 'U', 'OBJECT'; ALTER TABLE U ADD X sql_variant"));
     for args in [&["run"][..], &["run", "-q"], &["status"], &["verify"], &["check"], &["plan"]] {
         let output = lab.text(args);
         let text = output.stdout + &output.stderr;
@@ -394,5 +397,19 @@ fn one_database_has_the_say_on_shared_indexes(lab: &Lab) -> Outcome {
     a.exec("DROP INDEX ByV ON T");
     lab.run();
     assert_eq!(indexes(), 0);
+    Ok(())
+}
+
+fn the_kubernetes_jobs_share_the_databases_out(lab: &Lab) -> Outcome {
+    let _all = ["1", "2", "x"].map(|ending| tenant(lab, ending));
+    let (files, _cron_job) = include_str!("../../examples/schedule/kubernetes.yaml").split_once("---").unwrap();
+    for (job, tables) in files.split("  job-").skip(1).zip([1, 2]) {
+        let job = job.split_once('|').unwrap().1.replace("Shop_", &format!("{}_", lab.source.name));
+        let job =
+            job.replace("${SOURCE}", &lab.server.connection).replace("${TARGET}", &lab.target.connection_string());
+        std::fs::write(lab.path("stagecopy.toml"), job).unwrap();
+        assert_eq!(lab.run().total("inserted"), 2 * tables);
+    }
+    assert_eq!(values(lab, "T"), "11 12 21 22 x1 x2");
     Ok(())
 }

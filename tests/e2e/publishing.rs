@@ -145,7 +145,7 @@ fn a_run_of_some_tables_or_with_a_failure_publishes_nothing(lab: &Lab) -> Outcom
     lab.target.exec("UPDATE LoadPublished SET CurrentToUtc = '2020-01-01'");
     lab.text(&["status", "--max-lag", "1h"]).exits(1).says(&["published to 2020-01-01", "LATE"]);
     lab.text(&["status", "--prometheus"]).says(&["stagecopy_table_published_lag_seconds{"]);
-    lab.source.exec("EXEC sp_rename 'Lines', 'Gone'");
+    lab.source.exec("EXEC sp_rename 'Lines', 'Gone', 'OBJECT'");
     lab.run_fails(&["is gone from the source"]);
     assert_eq!(shown(), "2 2 2");
     lab.text(&["retire", "Lines"]).exits(0);
