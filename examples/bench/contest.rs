@@ -16,6 +16,8 @@ pub enum Contender {
     FirstLoad,
     /// Must follow `FirstLoad`.
     Increment,
+    /// So must this.
+    IncrementWithFewKeys,
     ForAWarehouse,
     Freebcp,
     BareLoop,
@@ -45,6 +47,7 @@ impl Bench {
             let what = match contender {
                 Contender::FirstLoad => "stagecopy, first load",
                 Contender::Increment => "stagecopy, 1% of rows changed",
+                Contender::IncrementWithFewKeys => "the same, with `delete_check = \"24h\"`",
                 Contender::ForAWarehouse => "stagecopy, first load with loads, marks and a constant",
                 Contender::Freebcp => "freebcp out + in",
                 Contender::BareLoop => "bare tiberius loop",
@@ -69,7 +72,7 @@ impl Bench {
             source.try_exec("CHECKPOINT").ok();
             return Ok((self.run(&job)?.0, table.fingerprint(&target, name)));
         }
-        if contender == Contender::Increment {
+        if let Contender::Increment | Contender::IncrementWithFewKeys = contender {
             source.exec(&format!("UPDATE {name} SET Quantity = Quantity + 1, UpdateDT = GETDATE() WHERE ID % 100 = 0"));
         } else {
             table.create(target, name);
@@ -80,6 +83,7 @@ impl Bench {
             Contender::FirstLoad | Contender::Increment | Contender::ForAWarehouse => {
                 self.run(&self.job(source, target, ""))?.0
             }
+            Contender::IncrementWithFewKeys => self.run(&self.job(source, target, "delete_check = '24h'"))?.0,
             Contender::Freebcp => self.freebcp(source, name, "out")?.then(self.freebcp(target, name, "in")?),
             Contender::BareLoop => {
                 Cost::of(Command::new(std::env::current_exe()?).args(["--bare", &source.name, &target.name, name]))?.0

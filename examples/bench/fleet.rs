@@ -41,6 +41,7 @@ impl Bench {
         print_row(&name, "first load", &[self.run(&job)?.0], "");
         let (costs, report) = self.repeat(&self.binary, &job, |_| ())?;
         check(&target, count)?;
+        // A link learns late that a connection has been closed, so it may count one or two too many.
         let [source, target] = links.each_ref().map(|link| link.connections().1);
         let result = format!("{} requests; at most {source} and {target} connections", report["requests"]);
         print_row(&name, "nothing changed", &costs, &result);

@@ -83,7 +83,9 @@ pub fn main() -> Result<()> {
         Scenario::value_variants().iter().filter(|scenario| args.only.is_empty() || args.only.contains(scenario))
     {
         match scenario {
-            Scenario::Visits => bench.contest(&VISITS, args.rows, &[FirstLoad, Increment, ForAWarehouse, Freebcp]),
+            Scenario::Visits => {
+                bench.contest(&VISITS, args.rows, &[FirstLoad, Increment, IncrementWithFewKeys, ForAWarehouse, Freebcp])
+            }
             Scenario::Null => bench.ceiling(args.rows)?,
             Scenario::Commands => bench.commands(args.rows)?,
             Scenario::Orders => {

@@ -68,8 +68,6 @@ impl Table {
         self.indexed
             .iter()
             .for_each(|column| database.exec(&format!("CREATE INDEX By{column} ON {} ({column})", self.name)));
-        // Babelfish counts a table's rows only when it is asked to, and SQL Server has no such statement.
-        database.try_exec(&format!("ANALYZE {}", self.name)).ok();
     }
 
     /// The number of rows, and then the sums.

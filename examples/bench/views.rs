@@ -1,6 +1,7 @@
 //! What a report pays for reading the published views, and not the tables.
 
 use anyhow::{Result, ensure};
+use stagecopy_kit::Database;
 
 use crate::{
     bench::Bench,
@@ -8,18 +9,21 @@ use crate::{
     tables::VISITS,
 };
 
-/// `@@` stands for the schema.
-const QUERIES: [(&str, &str); 3] = [
+/// Each is sent so many times, with `@@` for the schema and `#` for a key.
+const QUERIES: [(&str, u64, &str); 4] = [
+    ("1,000 lookups by key, a request each", 1_000, "SELECT Quantity FROM @@.Visits WHERE ID = #"),
     (
-        "10,000 lookups by key",
-        "DECLARE @i bigint = 0, @sum bigint = 0, @id bigint; WHILE @i < 10000 BEGIN SET @i += 1; SET @id = @i * 7;
+        "10,000 lookups in a loop on the server",
+        1,
+        "DECLARE @id bigint = 0, @sum bigint = 0; WHILE @id < 70000 BEGIN SET @id += 7;
          SELECT @sum = @sum + Quantity FROM @@.Visits WHERE ID = @id; END; SELECT @sum",
     ),
     (
         "a join",
-        "SELECT SUM(v.Total) FROM @@.Visits AS v JOIN @@.Customers AS c ON c.ID = v.Quantity WHERE c.Region = 3",
+        1,
+        "SELECT CAST(SUM(v.Total) AS money) FROM @@.Visits AS v JOIN @@.Customers AS c ON c.ID = v.Quantity WHERE c.Region = 3",
     ),
-    ("a scan", "SELECT SUM(Total) FROM @@.Visits WHERE Score > 10"),
+    ("a scan", 1, "SELECT CAST(SUM(Total) AS money) FROM @@.Visits WHERE Score > 10"),
 ];
 
 impl Bench {
@@ -34,16 +38,16 @@ impl Bench {
         source.exec("UPDATE Visits SET Total = Total + 1, UpdateDT = GETDATE() WHERE ID % 100 = 0");
         self.run(&job)?;
         ensure!(target.count("history.Visits") as u64 == rows / 100, "the history lacks its versions");
-        for table in ["dbo.Visits", "dbo.Customers", "history.Visits", "history.Customers", "dbo.LoadPublished"] {
-            // Babelfish has no statistics until it is asked for them.
-            target.try_exec(&format!("ANALYZE {table}")).ok();
-        }
-        for (what, query) in QUERIES {
-            let (mut costs, expected) = ([Vec::new(), Vec::new()], source.text(&query.replace("@@", "dbo")));
+        for (what, times, query) in QUERIES {
+            let ask = |database: &Database, schema: &str| -> Vec<String> {
+                let query = query.replace("@@", schema);
+                (0..times).map(|i| database.text(&query.replace('#', &(1 + i * rows / times).to_string()))).collect()
+            };
+            let (mut costs, expected) = ([Vec::new(), Vec::new()], ask(&source, "dbo"));
             for _ in 0..self.runs {
                 for (schema, costs) in ["dbo", "report"].into_iter().zip(&mut costs) {
                     costs.push(Cost::of_waiting(|| {
-                        ensure!(target.text(&query.replace("@@", schema)) == expected, "{what} in {schema} is wrong");
+                        ensure!(ask(&target, schema) == expected, "{what} in {schema} is wrong");
                         Ok(())
                     })?);
                 }

@@ -22,6 +22,7 @@ tests![
     text_of_up_to_4000_characters_needs_no_max,
     quiet_small_tables_share_their_requests,
     added_columns_go_into_a_plain_bulk_load,
+    a_snapshot_does_not_sit_through_a_long_pause,
 ];
 
 const PAUSE: &str = "pause_when = 'EXISTS (SELECT 1 FROM Maintenance)'";
@@ -39,6 +40,16 @@ fn start(lab: &Lab, args: &[&str]) -> Child {
 fn end_pause(lab: &Lab, command: Child) -> Output {
     lab.source.exec("DELETE FROM Maintenance");
     Output::from(command.wait_with_output().unwrap()).exits(0).says(&["paused, since", "no longer holds"])
+}
+
+fn pause_in_the_first_batch(lab: &Lab, sandbox: &Sandbox) {
+    let owner = lab.source.connect();
+    sandbox.before("INSERT BULK", move || {
+        owner.exec("INSERT INTO Maintenance VALUES (1)");
+        // The run asks again meanwhile.
+        std::thread::sleep(Duration::from_secs(4));
+        None
+    });
 }
 
 fn status_shows_the_pause(lab: &Lab) -> bool {
@@ -67,13 +78,7 @@ fn a_pause_ends_a_load_between_two_batches(lab: &Lab) -> Outcome {
     let sandbox = lab.sandbox("show what a run has sent")?;
     paused(lab, 50, "batch_rows = 1\nworkers = 1");
     lab.source.exec("DELETE FROM Maintenance");
-    let owner = lab.source.connect();
-    sandbox.before("INSERT BULK", move || {
-        owner.exec("INSERT INTO Maintenance VALUES (1)");
-        // The run asks again meanwhile.
-        std::thread::sleep(Duration::from_secs(4));
-        None
-    });
+    pause_in_the_first_batch(lab, sandbox);
     let run = start(lab, &["run"]);
     wait_until(|| lab.target.count("T") > 0 && status_shows_the_pause(lab));
     std::thread::sleep(Duration::from_millis(500));
@@ -284,5 +289,18 @@ fn added_columns_go_into_a_plain_bulk_load(lab: &Lab) -> Outcome {
     lab.source.exec("INSERT INTO T VALUES (1, N'back')");
     assert_eq!(lab.run().written("T"), [1, 0, 0]);
     assert_eq!(lab.values("SELECT ID FROM T WHERE DeletedDT IS NULL"), "1");
+    Ok(())
+}
+
+fn a_snapshot_does_not_sit_through_a_long_pause(lab: &Lab) -> Outcome {
+    let sandbox = lab.sandbox("act between two requests of a run")?;
+    paused(lab, 50, "batch_rows = 1\nsnapshot = true");
+    lab.source.exec("DELETE FROM Maintenance");
+    lab.source.exec(&format!("ALTER DATABASE {} SET ALLOW_SNAPSHOT_ISOLATION ON", lab.source.name));
+    pause_in_the_first_batch(lab, sandbox);
+    lab.json(&["run"]).exits(5).says(&["pause_when has held the run up"]);
+    lab.source.exec("DELETE FROM Maintenance");
+    lab.run();
+    lab.assert_equal("T");
     Ok(())
 }

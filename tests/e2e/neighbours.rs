@@ -16,6 +16,7 @@ tests![
     a_retired_job_frees_the_signal_and_can_come_back,
     retire_and_reload_wait_for_a_run,
     a_source_that_has_moved_needs_the_users_word,
+    an_analysts_values_stay_in_a_column_that_a_neighbour_writes,
 ];
 
 /// Writes the file of one of two jobs that share their target and its history.
@@ -219,5 +220,16 @@ fn a_source_that_has_moved_needs_the_users_word(lab: &Lab) -> Outcome {
     lab.json(&["reload", "T"]).exits(1).says(&["another source"]);
     assert_eq!(lab.follow_command(&refused, "T", "run", &[]).written("T"), [1, 1, 2]);
     assert_eq!(lab.run().total("read"), 0);
+    Ok(())
+}
+
+fn an_analysts_values_stay_in_a_column_that_a_neighbour_writes(lab: &Lab) -> Outcome {
+    shared(lab);
+    job(lab, "EU", "expressions = { Note = 'V' }");
+    run(lab, "EU").exits(0);
+    lab.target.exec("UPDATE T SET Note = N'mine' WHERE Region = 'US'");
+    job(lab, "US", "expressions = { Note = 'V' }");
+    run(lab, "US").exits(1).says(&["Note has values that this job did not write"]);
+    assert_eq!(lab.values("SELECT Note FROM T ORDER BY Region"), "new mine");
     Ok(())
 }
