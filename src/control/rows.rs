@@ -87,21 +87,21 @@ impl Control {
     }
 
     /// Adds a row for each of these tables.
-    pub async fn register(&self, target: &Server, tables: &[&Planned]) -> Result<()> {
+    pub async fn register(&self, target: &Server, tables: &[&Planned], source: &SourceIdentity) -> Result<()> {
         for tables in tables.chunks(300) {
             let mut params = Params::default();
-            let database = params.bind(self.source_database());
+            let (database, source) = (params.bind(self.source_database()), params.bind(serde_json::to_string(source)?));
             let mut values = tables.iter().map(|table| {
                 let kind = if table.plan().is_some_and(|plan| plan.source.is_view) { "View" } else { "Table" };
                 let name = params.bind(table.name.quoted());
                 format!(
-                    "({}, {}, LEFT({name}, 255), '{kind}', {name}, GETDATE(), 'stagecopy', GETDATE(), 'stagecopy', 0, {database})",
+                    "({}, {}, LEFT({name}, 255), '{kind}', {name}, GETDATE(), 'stagecopy', GETDATE(), 'stagecopy', 0, {database}, {source})",
                     table.relations.group, table.sequence
                 )
             });
             let text = format!(
                 "INSERT INTO {} (GroupSequence, ObjectSequence, SourceObject, SourceObjectType, SourceName, InsertDT, InsertedBy, \
-                 UpdateDT, UpdatedBy, IsDeleted, SourceDatabase) VALUES {}",
+                 UpdateDT, UpdatedBy, IsDeleted, SourceDatabase, SourceIdentity) VALUES {}",
                 self.table.quoted(),
                 values.join(", ")
             );

@@ -81,6 +81,7 @@ impl TablePlan {
         let constants = Shape::of(settings, &source.name, &Shape::default()).constants;
         let owner = Owner::of(job, settings);
         let neighbours = request.claims.neighbours(&owner, &source.name, name, history.as_ref(), &constants)?;
+        held.map_or(Ok(()), |held| neighbours.refuse_missing_constant(held))?;
         let copied = source.columns.iter().filter(|c| !settings.excludes(&c.def.name)).collect_vec();
         refuse_reads(request, source, name, settings, &copied)?;
 

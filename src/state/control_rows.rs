@@ -94,10 +94,10 @@ impl ControlRows {
         self.rows.iter()
     }
 
-    /// The row of a source table. A row that is switched off gives way to one that is on.
+    /// The row of a source table. A row that is switched off gives way to one that is on, and a new one to one with a state.
     pub fn find(&self, name: &ObjectName) -> Option<&ControlRow> {
         let rows = self.places.get(&name.folded())?.iter().map(|&i| &self.rows[i]);
-        rows.min_by_key(|row| (row.name != *name, row.switched_off))
+        rows.min_by_key(|row| (row.name != *name, row.switched_off, row.state.is_none()))
     }
 }
 

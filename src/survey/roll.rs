@@ -134,8 +134,6 @@ pub async fn each_database<T: PerDatabase>(
         result.unwrap_or_else(|error| T::failed(format!("{error:#}"))).in_database(&tenant.name)
     };
     let results: Vec<_> = stream::iter(&tenants).map(visit).buffered(at_once).collect().await;
-    results
-        .into_iter()
-        .reduce(T::merge)
-        .ok_or_else(|| Invalid("every database of this job is retired".to_owned()).into())
+    let none = "every database of this job is retired; to copy one again, use `stagecopy reload --database NAME`";
+    results.into_iter().reduce(T::merge).ok_or_else(|| Invalid(none.to_owned()).into())
 }

@@ -138,7 +138,7 @@ impl Survey {
             |table: &&Planned| self.rows.find(&table.name).is_none() && self.source.table(&table.name).is_some();
         let new = self.plan.tables.iter().filter(is_new).collect_vec();
         if !new.is_empty() {
-            self.control.register(target, &new).await?;
+            self.control.register(target, &new, &self.identity).await?;
             self.rows = self.control.read(target).await?;
         }
         Ok(())

@@ -26,6 +26,7 @@ tests![
     a_job_for_each_tenant_becomes_one_with_no_reload,
     one_database_has_the_say_on_shared_indexes,
     the_kubernetes_jobs_share_the_databases_out,
+    a_row_stays_with_its_database_when_databases_comes_and_goes,
 ];
 
 pub const TENANT: &str = "constants = { Tenant = '{database}' }\n";
@@ -411,5 +412,20 @@ fn the_kubernetes_jobs_share_the_databases_out(lab: &Lab) -> Outcome {
         assert_eq!(lab.run().total("inserted"), 2 * tables);
     }
     assert_eq!(values(lab, "T"), "11 12 21 22 x1 x2");
+    Ok(())
+}
+
+fn a_row_stays_with_its_database_when_databases_comes_and_goes(lab: &Lab) -> Outcome {
+    let (sandbox, settings) =
+        (lab.sandbox("refuse one statement")?, format!("{TENANT}history = 'history.*'\n[job]\nretries = 0"));
+    lab.seed_source(1);
+    lab.all_tables(&settings);
+    sandbox.before("SET PrevProcessingDT", || Some(Fault::CutBefore));
+    lab.json(&["run"]).exits(1);
+    fleet_of(lab, &format!("databases = ['{}']", lab.source.name), &settings);
+    lab.run();
+    lab.all_tables(&settings);
+    lab.run();
+    assert_eq!((lab.target.count("Processing"), lab.target.int("SELECT HistoryFromLoadID FROM LoadReady")), (1, 1));
     Ok(())
 }

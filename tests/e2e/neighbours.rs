@@ -17,6 +17,7 @@ tests![
     retire_and_reload_wait_for_a_run,
     a_source_that_has_moved_needs_the_users_word,
     an_analysts_values_stay_in_a_column_that_a_neighbour_writes,
+    a_job_is_told_of_the_constant_that_it_lacks,
 ];
 
 /// Writes the file of one of two jobs that share their target and its history.
@@ -231,5 +232,15 @@ fn an_analysts_values_stay_in_a_column_that_a_neighbour_writes(lab: &Lab) -> Out
     job(lab, "US", "expressions = { Note = 'V' }");
     run(lab, "US").exits(1).says(&["Note has values that this job did not write"]);
     assert_eq!(lab.values("SELECT Note FROM T ORDER BY Region"), "new mine");
+    Ok(())
+}
+
+fn a_job_is_told_of_the_constant_that_it_lacks(lab: &Lab) -> Outcome {
+    lab.seed_source(1);
+    lab.all_tables("constants = { Region = 'EU', Shop = 1 }\nhistory = 'history.*'");
+    lab.run();
+    job(lab, "US", "");
+    run(lab, "US").exits(1).says(&["has the constant Shop in the key of dbo.T; give this job a value"]);
+    assert_eq!(lab.target.count("T"), 1);
     Ok(())
 }

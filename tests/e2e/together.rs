@@ -16,7 +16,7 @@ const MODES: [&str; 7] = ["timestamp", "rowversion", "compare", "full", "append"
 /// Each is an expression for `V`: none, two of its type, and one of another.
 const MASKS: [&str; 4] = ["", "CAST(LEFT(V, 2) AS nvarchar(50))", "CAST(LEFT(V, 1) AS nvarchar(50))", "LEN(V)"];
 /// A run may refuse a table for these reasons, and no other.
-const REFUSALS: [&str; 9] = [
+const REFUSALS: [&str; 10] = [
     "stagecopy reload",
     "ask for the name",
     "empty it in the rows of",
@@ -25,6 +25,7 @@ const REFUSALS: [&str; 9] = [
     "cannot hold exactly",
     "belongs to another job",
     "lacks the constants",
+    "give this job a value for it",
     "run that job once more",
 ];
 
@@ -297,7 +298,8 @@ impl World<'_> {
     /// The analyst's column is never given up.
     fn reload(&mut self, j: usize) {
         self.jobs[j].source.try_exec("ALTER TABLE T DROP COLUMN Note").ok();
-        let output = self.command(j, &["reload", "T"]);
+        let args = ["reload", "T", "--database", &self.jobs[j].source.name];
+        let output = self.command(j, &args[..if self.jobs[j].settings.is_fleet { 4 } else { 2 }]);
         self.jobs[j].may_lose_its_past |= output.stdout.contains("gives up reading");
         self.log.push(format!("{}: reload: {}{}", self.jobs[j].region, output.stdout, output.stderr));
     }
@@ -532,6 +534,13 @@ impl World<'_> {
         let is_ok = table["status"] == "ok";
         if table["switched_off"] == true {
             return;
+        }
+        // `status` does not know the source, so a job that has given up `databases` shows nothing until a run takes the row over.
+        if !job.settings.is_fleet
+            && self.lab.target_has(job.region)
+            && self.lab.target.count(&format!("{} WHERE SourceDatabase IS NOT NULL", job.region)) > 0
+        {
+            return assert!(!is_ok && current_to.is_none(), "{table}");
         }
         assert!(is_ok || code != Some(0) || job.settings.waits, "{table}");
         if is_ok && was_recorded || current_to > Some(job.changed) {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Refusal;
 use crate::{
-    catalog::Catalog,
+    catalog::{Catalog, Table},
     sql::{Literal, ObjectName, ddl, same_name},
     state::{Claim, ControlRows, Owner, Renames, Scope, Shape, Wish},
 };
@@ -169,6 +169,18 @@ impl Neighbours<'_> {
     /// The claim that the job's databases share, once one of them has run.
     pub fn fleet(&self) -> Option<&Claim> {
         self.own_claim().filter(|_| self.is_fleet())
+    }
+
+    /// Fails if another job's constant is in the target's key, and this job has no value for it.
+    pub fn refuse_missing_constant(&self, target: &Table) -> Result<(), Refusal> {
+        let mut theirs = self.apart.iter().flat_map(|claim| claim.constants.keys().map(move |name| (claim, name)));
+        let missing = theirs.find_map(|(claim, name)| {
+            let column = target.column(name).filter(|c| !c.def.nullable && !c.has_default)?;
+            (!self.constants.contains_key(name)).then_some((&claim.control_table, &column.def.name))
+        });
+        missing.map_or(Ok(()), |(other, name)| {
+            Err(format!("the job of {other} has the constant {name} in the key of {}; give this job a value for it in `constants`", self.target).into())
+        })
     }
 
     /// Says whether any job has written a column.
