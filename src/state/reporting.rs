@@ -26,4 +26,6 @@ pub struct View {
     pub history: ObjectName,
     /// The view tells the job's rows by these columns, in lower case. One that is still being filled is not among them.
     pub constants: Vec<String>,
+    /// It leaves out marked rows. On a shared table, a job can begin to mark with no change to the table.
+    pub has_marks: bool,
 }

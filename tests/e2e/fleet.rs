@@ -27,6 +27,7 @@ tests![
     one_database_has_the_say_on_shared_indexes,
     the_kubernetes_jobs_share_the_databases_out,
     a_row_stays_with_its_database_when_databases_comes_and_goes,
+    a_new_database_does_not_bring_marked_rows_back_into_the_view,
 ];
 
 pub const TENANT: &str = "constants = { Tenant = '{database}' }\n";
@@ -427,5 +428,21 @@ fn a_row_stays_with_its_database_when_databases_comes_and_goes(lab: &Lab) -> Out
     lab.all_tables(&settings);
     lab.run();
     assert_eq!((lab.target.count("Processing"), lab.target.int("SELECT HistoryFromLoadID FROM LoadReady")), (1, 1));
+    Ok(())
+}
+
+fn a_new_database_does_not_bring_marked_rows_back_into_the_view(lab: &Lab) -> Outcome {
+    let [a] = tenants(lab);
+    lab.target.let_readers_pass_writers();
+    fleet(lab, &format!("{TENANT}{PUBLISH}deletes = 'mark'"));
+    lab.run();
+    a.exec("DELETE FROM T WHERE ID = 1");
+    lab.run();
+    let b = tenant(lab, "b");
+    b.exec("ALTER TABLE T ADD New int");
+    fleet(lab, &format!("{TENANT}{PUBLISH}deletes = 'keep'"));
+    lab.run();
+    assert_eq!(values(lab, "report.T"), "a2 b1 b2");
+    assert!(!lab.run().stderr.contains("VIEW"));
     Ok(())
 }

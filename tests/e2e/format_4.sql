@@ -70,7 +70,7 @@ VALUES (0, 1, '[dbo].[t]', 'Table', 0, N'[dbo].[t]', N'stagecopy_format_4', 4, '
     "shape": {"renamed": {}, "expressions": {}, "idle_expressions": {}, "constants": {"tenant": {"text": "stagecopy_format_4"}},
         "load_column": "loadid", "idle_load_column": null, "deleted_column": null, "history": "[dbo].[h]"},
     "reporting": {"indexes": ["sc260e4133_", "scaebf09d2_"], "storage": null,
-        "view": {"name": {"schema": "dbo", "name": "r"}, "history": {"schema": "dbo", "name": "h"}, "constants": ["tenant"]}},
+        "view": {"name": {"schema": "dbo", "name": "r"}, "history": {"schema": "dbo", "name": "h"}, "constants": ["tenant"], "has_marks": false}},
     "rules": {"mode": "timestamp", "is_keyed": true, "deletes": "mirror", "delete_check": "99years", "audit": null,
         "least_rows": 10000, "is_small": true, "is_in_rounds": false},
     "life": {"following": {
@@ -83,7 +83,7 @@ VALUES (0, 1, '[dbo].[t]', 'Table', 0, N'[dbo].[t]', N'stagecopy_format_4', 4, '
     "fills": [], "deletes": {"sets": [], "were_refused": false, "baseline": {"gained": 0, "rows_before_deletes": null}},
     "builds": {"owed": 0, "outlasted_a_run": false}, "inherited": false, "rows": 2,
     "turns": {"changes": "2020-06-02T12:00:00Z", "build": "2020-06-01T12:00:00Z"}}');
-EXEC sp_addextendedproperty N'stagecopy cf83ed5ad7941242', N'{"control_table":"dbo.Processing","scope":{"fleet":{"databases":{"names":["stagecopy_format_4"],"except":[]},"renames":[]}},"source_table":"dbo.t","history_of":null,"constants":{"tenant":{"text":"{database}"}},"load_column":"loadid","idle_load_column":null,"deleted_column":null,"columns":["id","v","updatedt","tenant","loadid"],"is_retired":false,"wishes":[],"renamed":[],"reporting":{"indexes":["sc260e4133_","scaebf09d2_"],"storage":null,"view":{"name":{"schema":"dbo","name":"r"},"history":{"schema":"dbo","name":"h"},"constants":["tenant"]}},"is_created":true}',
+EXEC sp_addextendedproperty N'stagecopy cf83ed5ad7941242', N'{"control_table":"dbo.Processing","scope":{"fleet":{"databases":{"names":["stagecopy_format_4"],"except":[]},"renames":[]}},"source_table":"dbo.t","history_of":null,"constants":{"tenant":{"text":"{database}"}},"load_column":"loadid","idle_load_column":null,"deleted_column":null,"columns":["id","v","updatedt","tenant","loadid"],"is_retired":false,"wishes":[],"renamed":[],"reporting":{"indexes":["sc260e4133_","scaebf09d2_"],"storage":null,"view":{"name":{"schema":"dbo","name":"r"},"history":{"schema":"dbo","name":"h"},"constants":["tenant"],"has_marks":false}},"is_created":true}',
     N'SCHEMA', N'dbo', N'TABLE', N't';
 EXEC sp_addextendedproperty N'stagecopy cf83ed5ad7941242', N'{"control_table":"dbo.Processing","scope":{"fleet":{"databases":{"names":["stagecopy_format_4"],"except":[]},"renames":[]}},"source_table":"dbo.t","history_of":"dbo.t","constants":{"tenant":{"text":"{database}"}},"load_column":null,"idle_load_column":null,"deleted_column":null,"columns":null,"is_retired":false,"wishes":[],"renamed":[]}',
     N'SCHEMA', N'dbo', N'TABLE', N'h';

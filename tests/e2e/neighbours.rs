@@ -18,6 +18,7 @@ tests![
     a_source_that_has_moved_needs_the_users_word,
     an_analysts_values_stay_in_a_column_that_a_neighbour_writes,
     a_job_is_told_of_the_constant_that_it_lacks,
+    a_job_joins_only_once_the_key_has_the_constants,
 ];
 
 /// Writes the file of one of two jobs that share their target and its history.
@@ -242,5 +243,21 @@ fn a_job_is_told_of_the_constant_that_it_lacks(lab: &Lab) -> Outcome {
     job(lab, "US", "");
     run(lab, "US").exits(1).says(&["has the constant Shop in the key of dbo.T; give this job a value"]);
     assert_eq!(lab.target.count("T"), 1);
+    Ok(())
+}
+
+fn a_job_joins_only_once_the_key_has_the_constants(lab: &Lab) -> Outcome {
+    let sandbox = lab.sandbox("cut a run at one statement")?;
+    lab.seed_source(1);
+    lab.job("[job]\ncontrol_table = 'dbo.EU'\n[[table]]\nname = 'T'\nhistory = 'history.*'");
+    lab.run();
+    ["EU", "US"].iter().for_each(|region| job(lab, region, ""));
+    let cut = std::fs::read_to_string(lab.path("EU")).unwrap().replace("[job]", "[job]\nretries = 0");
+    std::fs::write(lab.path("EU"), cut).unwrap();
+    sandbox.before("DROP CONSTRAINT", || Some(stagecopy_sandbox::Fault::CutBefore));
+    run(lab, "EU").exits(1);
+    run(lab, "US").exits(1).says(&["lacks the constants", "let its runs finish first"]);
+    ["EU", "US"].iter().for_each(|region| _ = run(lab, region).exits(0));
+    assert_eq!(lab.target.count("T"), 2);
     Ok(())
 }

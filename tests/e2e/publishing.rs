@@ -25,6 +25,7 @@ tests![
     a_target_without_row_versions_is_refused,
     old_versions_go_but_none_that_a_view_shows,
     each_job_prunes_its_own_versions,
+    a_view_leaves_out_marks_in_a_column_that_a_neighbour_has_added,
 ];
 
 const PUBLISH: &str = "history = 'history.*'\npublish = 'report.*'\n";
@@ -361,5 +362,22 @@ fn each_job_prunes_its_own_versions(lab: &Lab) -> Outcome {
     lab.job("[job]\ncontrol_table = 'dbo.EU'\nhistory_retention = '7d'\n[[table]]\nname = 'T'\nconstants = { Region = 'EU' }\nhistory = 'history.*'");
     lab.run();
     assert_eq!(lab.values("SELECT Region FROM history.T"), "US");
+    Ok(())
+}
+
+fn a_view_leaves_out_marks_in_a_column_that_a_neighbour_has_added(lab: &Lab) -> Outcome {
+    lab.seed_source(2);
+    lab.target.let_readers_pass_writers();
+    let run = |region: &str, settings: &str| {
+        lab.all_tables(&format!(
+            "constants = {{ Region = '{region}' }}\n{settings}\n[job]\ncontrol_table = '{region}'"
+        ));
+        lab.run();
+    };
+    run("EU", PUBLISH);
+    run("US", "history = 'history.*'\ndeletes = 'mark'");
+    lab.source.exec("DELETE FROM T WHERE ID = 1");
+    run("EU", &format!("{PUBLISH}deletes = 'mark'"));
+    assert_eq!(lab.values("SELECT ID FROM report.T"), "2");
     Ok(())
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::Refusal;
 use crate::{
     catalog::{Catalog, Table},
+    job::DATABASE,
     sql::{Literal, ObjectName, ddl, same_name},
     state::{Claim, ControlRows, Owner, Renames, Scope, Shape, Wish},
 };
@@ -181,6 +182,15 @@ impl Neighbours<'_> {
         missing.map_or(Ok(()), |(other, name)| {
             Err(format!("the job of {other} has the constant {name} in the key of {}; give this job a value for it in `constants`", self.target).into())
         })
+    }
+
+    /// Says whether the constants among these columns tell this job's rows from all others.
+    pub fn are_apart_by(&self, columns: &[String]) -> bool {
+        let is_among = |name: &String| columns.iter().any(|column| same_name(column, name));
+        let own = self.constants.clone().into_iter().filter(|(name, _)| is_among(name)).collect();
+        let names_the_database = |(name, value): (_, &Literal)| is_among(name) && value.to_string().contains(DATABASE);
+        self.apart.iter().all(|claim| claim.is_apart_from(&own))
+            && self.fleet().is_none_or(|claim| claim.constants.iter().any(names_the_database))
     }
 
     /// Says whether any job has written a column.

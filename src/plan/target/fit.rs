@@ -167,6 +167,10 @@ impl Fitting<'_> {
         match (&own_key, replaced) {
             (_, Some(key)) => changes.ddl.extend(key.add(mapping, target, database)),
             (Some(key), None) => {
+                // The key is rebuilt after the rows, and those of a job that joins would run into the others' before that.
+                if earlier.is_none() && !self.neighbours.are_apart_by(&key.columns) {
+                    rekey::refuse_key_without_constants(mapping, target)?;
+                }
                 changes.builds.extend(key.take_in_constants(mapping, target, database).map(Build::from))
             }
             (None, None) => {

@@ -157,6 +157,9 @@ impl Fitting<'_> {
         let is_filled =
             |name: &&String| !fills.clone().any(|fill| fill.with == Filling::Constant && same_name(&fill.column, name));
         let constants = self.shape.constants.keys().filter(is_filled).cloned().collect();
-        Ok(Some(View { name, history: history.table.clone(), constants }))
+        let of_fleet =
+            self.neighbours.fleet().and_then(|claim| fit.target.as_ref()?.column(claim.deleted_column.as_ref()?));
+        let has_marks = fit.mapping.added.deleted_column.is_some() || of_fleet.is_some();
+        Ok(Some(View { name, history: history.table.clone(), constants, has_marks }))
     }
 }

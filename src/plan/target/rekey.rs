@@ -140,7 +140,7 @@ pub fn refuse_key_without_constants(mapping: &TableMapping, target: &Table) -> R
     };
     let Some(index) = target.indexes.iter().find(is_too_narrow) else { return Ok(()) };
     Err(format!(
-        "the target's primary key ({}) lacks the constants, so two sources could not have the same key; give it the columns ({})",
+        "the target's primary key ({}) lacks the constants, so two sources could not have the same key; if another job has just got its constants, let its runs finish first, or else give the key the columns ({})",
         index.columns.join(", "),
         mapping.target_key().iter().map(|column| &column.name).join(", ")
     )

@@ -134,11 +134,12 @@ impl Publishing<'_> {
         let (added, is_own) = (&self.mapping.added, Some(view) == self.own);
         let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
         let named = |own: &Option<ColumnDef>, theirs: fn(&Claim) -> &Option<String>| {
-            let theirs = self.publishers(view).find_map(|(claim, _)| {
-                let mut name = theirs(claim).clone()?;
-                [&claim.renamed, &changes.renames].iter().for_each(|renames| renames.apply(&mut name));
-                history?.column(&name).and(self.target?.column(&name)).map(|c| c.def.name.clone())
-            });
+            let theirs =
+                self.publishers(view).map(|(claim, _)| claim).chain(self.neighbours.fleet()).find_map(|claim| {
+                    let mut name = theirs(claim).clone()?;
+                    [&claim.renamed, &changes.renames].iter().for_each(|renames| renames.apply(&mut name));
+                    history?.column(&name).and(self.target?.column(&name)).map(|c| c.def.name.clone())
+                });
             own.as_ref().filter(|_| is_own).map(|column| column.name.clone()).or(theirs)
         };
         let jobs = self.publishers(view).map(|(_, theirs)| theirs).chain(self.own.filter(|_| is_own)).collect_vec();
