@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc};
 
 use anyhow::{Result, ensure};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
 use tracing::Instrument;
 
@@ -113,7 +113,7 @@ impl Fleet<'_> {
             ending.ready.clear();
             ending.tables.iter_mut().for_each(|table| table.published = table.published.and(Some(false)));
         }
-        self.occasion.unless_stopped(async { Ok(servers.source.rest().await) }).await.ok();
+        self.occasion.unless_stopped(servers.source.rest().map(Ok)).await.ok();
         let goes_on = match error
             .filter(|error| Remedy::of(error) == Remedy::Retry || error.downcast_ref().is_some_and(Error::ends_run))
         {

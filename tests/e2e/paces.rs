@@ -181,7 +181,7 @@ impl Rounds {
 
 impl Drop for Rounds {
     fn drop(&mut self) {
-        self.0.take().map(crate::interrupts::kill);
+        self.0.take().into_iter().for_each(crate::interrupts::kill);
     }
 }
 
