@@ -114,6 +114,10 @@ impl Database {
     /// Drops the database, and creates an empty one under its name.
     pub fn make_again(&self) {
         self.drop_database().expect("the database can be dropped");
+        if self.server.kind == Kind::Babelfish {
+            // It keeps a database's creation date in whole seconds.
+            std::thread::sleep(Duration::from_secs(1));
+        }
         self.server.create_and_use(&self.client, &self.name);
     }
 
