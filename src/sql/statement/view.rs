@@ -56,19 +56,23 @@ impl PublishedView<'_> {
             if is_common { format!(" AND {equal}") } else { format!(" AND ({value} IS NULL OR {equal})") }
         };
         let (join, load) = match self.constants.iter().map(owned).join("") {
-            all if all.is_empty() => (all, format!("(SELECT MAX(LoadID) FROM {loads} WHERE ViewName = {name})")),
+            all if all.is_empty() => (all, format!("(SELECT LoadID FROM {loads} WHERE ViewName = {name})")),
             owned => (format!(" JOIN {loads} AS p ON p.ViewName = {name}{owned}"), "p.LoadID".to_owned()),
         };
-        let columns = self.columns.iter().map(|name| format!("t.{}", quote(name))).join(", ");
+        let shown = self.columns.iter().map(|name| format!("t.{}", quote(name))).join(", ");
         let live =
             self.deleted_column.as_ref().map(|name| format!(" AND t.{} IS NULL", quote(name))).unwrap_or_default();
-        let [rows, versions] = [self.target, self.history].map(|table| {
-            format!(
-                "SELECT {columns} FROM {} AS t{join} WHERE t.{} <= {load}{live}",
-                table.quoted(),
-                quote(self.load_column)
-            )
-        });
-        format!("{rows} UNION ALL {versions} AND t.{END_LOAD} > {load}")
+        let tested = self.constants.iter().map(|(column, _)| &column.name).chain(&self.deleted_column);
+        let read = self.columns.iter().chain(tested).map(String::as_str).chain([self.load_column]);
+        let read = read.unique_by(|name| name.to_lowercase()).map(quote).join(", ");
+        // With the conditions outside, an optimizer takes the two halves for parts of one table, and can read them in parallel.
+        format!(
+            "SELECT {shown} FROM (SELECT {read}, {} AS {END_LOAD} FROM {} UNION ALL SELECT {read}, {END_LOAD} FROM {}) AS t{join} \
+             WHERE t.{} <= {load} AND t.{END_LOAD} > {load}{live}",
+            i32::MAX,
+            self.target.quoted(),
+            self.history.quoted(),
+            quote(self.load_column)
+        )
     }
 }
