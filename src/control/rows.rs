@@ -48,13 +48,14 @@ impl Control {
         let text = text.map(|(column, field)| format!("CAST({column} AS nvarchar(520)) AS {field}"));
         let mut params = Params::default();
         let own = self.source_database().filter(|_| exists("SourceDatabase"));
-        let own = own.map(|name| format!(" WHERE SourceDatabase = {} OR SourceDatabase IS NULL", params.bind(name)));
-        let query =
-            format!("SELECT {} FROM {}{}", plain.chain(text).join(", "), self.table.quoted(), own.unwrap_or_default());
+        let all = format!("SELECT {} FROM {}", plain.chain(text).join(", "), self.table.quoted());
+        // An OR or an ORDER BY would invite the server to scan the rows of all databases.
+        let query = own.map_or(all.clone(), |name| {
+            format!("{all} WHERE SourceDatabase = {} UNION ALL {all} WHERE SourceDatabase IS NULL", params.bind(name))
+        });
         let result = target.connect().await?.results(params.finish(query)).await?.pop().unwrap_or_default();
         let mut rows: Vec<_> =
             result.rows.iter().map(|row| self.parse(&result, row)).filter_ok(|row| self.has(row)).try_collect()?;
-        // An ORDER BY would invite the server to scan the rows of all databases along the primary key.
         rows.sort_by_key(|row| row.id);
         Ok(ControlRows::new(self.table.clone(), rows))
     }
