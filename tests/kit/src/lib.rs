@@ -113,11 +113,11 @@ impl Database {
 
     /// Drops the database, and creates an empty one under its name.
     pub fn make_again(&self) {
-        self.drop_database().expect("the database can be dropped");
         if self.server.kind == Kind::Babelfish {
-            // It keeps a database's creation date in whole seconds.
+            // It dates a database in whole seconds, and by the end of the request before the one that creates it.
             std::thread::sleep(Duration::from_secs(1));
         }
+        self.drop_database().expect("the database can be dropped");
         self.server.create_and_use(&self.client, &self.name);
     }
 
