@@ -37,7 +37,7 @@ impl Control {
     }
 
     /// Returns what `SourceDatabase` holds in the job's rows.
-    pub(super) fn source_database(&self) -> Option<&str> {
+    pub fn source_database(&self) -> Option<&str> {
         self.database.as_deref().filter(|_| self.is_fleet)
     }
 

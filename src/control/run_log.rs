@@ -293,9 +293,7 @@ impl RunLog<'_> {
              RowsDeleted AS rows_deleted, Milliseconds AS milliseconds{cost} FROM {log} WHERE LogID IN \
              (SELECT MAX(LogID) FROM (SELECT TOP ({newest}) LogID, {keys} FROM {log} ORDER BY LogID DESC) AS newest GROUP BY {keys})"
         );
-        let mut logged: Vec<LoggedRun> = target.connect().await?.records(query).await?;
-        logged.retain(|run| self.0.source_database().is_none_or(|own| run.source_database.as_deref() == Some(own)));
-        Ok(logged)
+        Ok(target.connect().await?.records(query).await?)
     }
 
     /// Returns the last five runs, the newest first.

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
+use tokio::sync::OnceCell;
 
 use super::{
     findings::{Finding, Findings, Severity, Subject},
@@ -9,7 +10,7 @@ use super::{
     permissions::{self, Permission, Securable},
 };
 use crate::{
-    control::RunLog,
+    control::{LoggedRun, RunLog},
     job::{Job, Login},
     plan::{Planned, Standing, TablePlan},
     report::{PerDatabase, Status},
@@ -39,7 +40,9 @@ pub async fn check(job: &Job) -> Result<Checkup> {
         (Err(source), Err(target)) => return Err(anyhow!(target).context(format!("{source}\nand"))),
         (source, target) => drop((source?, target?)),
     }
-    let Checkup { tables, mut findings, .. } = each_database(job, &servers, check_database).await?;
+    let logged = OnceCell::new();
+    let check = async |job: &Job, servers: &Servers| check_database(job, servers, &logged).await;
+    let Checkup { tables, mut findings, .. } = each_database(job, &servers, check).await?;
     let mut of_the_job = Findings::default();
     match Pause::new(job, &servers.home).ask().await {
         Ok(false) => {}
@@ -85,7 +88,8 @@ impl PerDatabase for Checkup {
     }
 }
 
-async fn check_database(job: &Job, servers: &Servers) -> Result<Checkup> {
+/// `logged` is the end of the log, which is read once for all databases.
+async fn check_database(job: &Job, servers: &Servers, logged: &OnceCell<Vec<LoggedRun>>) -> Result<Checkup> {
     let survey = Survey::take(job, servers, &[]).await?;
     let (reader, writer) = (user(&job.source.login), user(&job.target.login));
     let mut findings = Findings::default();
@@ -111,11 +115,9 @@ async fn check_database(job: &Job, servers: &Servers) -> Result<Checkup> {
         let status = Status::ok_if(findings.errors() == errors);
         tables.push(CheckedTable { database: None, name: table.name.to_string(), status });
     }
-    hints::about_dearest_tables(
-        &survey,
-        &RunLog(&survey.control).last_logged(&servers.target, &survey.target, 0).await?,
-        &mut findings,
-    );
+    let log = RunLog(&survey.control);
+    let logged = logged.get_or_try_init(|| log.last_logged(&servers.target, &survey.target, 0)).await?;
+    hints::about_dearest_tables(&survey, logged, &mut findings);
     hints::about_tables_left_out(job, &survey, &mut findings);
     Ok(Checkup::new(tables, findings.fold()))
 }

@@ -78,8 +78,8 @@ pub(super) fn about_cost(plan: &TablePlan, rows: u64, source: &Database, reader:
 
 /// Names the five tables that cost the source most, by the last run's measure or else by their rows.
 pub(super) fn about_dearest_tables(survey: &Survey, logged: &[LoggedRun], findings: &mut Findings) {
-    let measured: HashMap<_, _> =
-        logged.iter().map(|run| (run.source_name.to_lowercase(), run.source_milliseconds)).collect();
+    let own = logged.iter().filter(|run| run.source_database.as_deref() == survey.control.source_database());
+    let measured: HashMap<_, _> = own.map(|run| (run.source_name.to_lowercase(), run.source_milliseconds)).collect();
     let costs = survey.plan.runnable().map(|(table, plan)| {
         let rows = plan.rows(&survey.known_state(table, plan).unwrap_or_default());
         (measured.get(&table.name.to_string().to_lowercase()).copied().flatten(), plan.quiet_rows(rows), rows, plan)

@@ -66,7 +66,7 @@ async fn preview_database(job: &Job, servers: &Servers, only: &[Pattern], with_s
                 why: "retired, or switched off by IsDeleted".to_owned(),
                 ..Default::default()
             }),
-            Standing::Runnable(plan) => details(servers, &survey, table, plan, only.is_empty(), with_sql).await,
+            Standing::Runnable(plan) => details(job, servers, &survey, table, plan, only.is_empty(), with_sql).await,
             Standing::Refused(refusal) | Standing::Gone(refusal) => Err(anyhow!("{refusal}")),
         };
         let failed =
@@ -82,6 +82,7 @@ async fn preview_database(job: &Job, servers: &Servers, only: &[Pattern], with_s
 }
 
 async fn details(
+    job: &Job,
     servers: &Servers,
     survey: &Survey,
     table: &Planned,
@@ -89,9 +90,10 @@ async fn details(
     may_wait: bool,
     with_sql: bool,
 ) -> Result<TablePreview> {
-    let Admission { mut state, ddl, .. } = admit(survey, servers, table, plan, Consent::None, 0).await?;
-    let is_unchanged =
-        ddl.is_empty() && plan.changes.builds.is_empty() && survey.known_state(table, plan).as_ref() == Some(&state);
+    let mut admission = admit(survey, servers, table, plan, Consent::None, 0).await?;
+    admission.state.owes_builds(plan.changes.builds.len(), job.limits.max_time.is_some());
+    let is_unchanged = admission.changes_nothing(survey.rows.find(&table.name));
+    let Admission { mut state, ddl, .. } = admission;
     let waits = (may_wait && is_unchanged && survey.may_wait(table))
         .then(|| "its `every` is not over, so a run now copies it only if another table needs it".to_owned());
     let ((source, target), now) = (servers.readers(plan), survey.clock.now.to_utc());
@@ -103,7 +105,6 @@ async fn details(
         Some(_) if !is_keyed_alike => !sides.target.has_rows(&Selection::default()).await?,
         _ => last_key.is_none(),
     };
-    state.owes_builds(plan.changes.builds.len(), false);
     let fills = state.steps(now).filter(|&step| step == Step::Fill).collect_vec();
     state.owes_fills(&[], |_| false);
     state.found(is_empty, Watermark::reached(&survey.clock, state.watermark()));

@@ -195,13 +195,8 @@ impl<'a> Request<'a> {
             settings.keeps_databases_apart().map_err(|why| Invalid(format!("{name}: {why}")))?;
         }
         let mut taken = HashMap::new();
-        let written = active().flat_map(|Chosen { name, target, settings, .. }| {
-            [target.clone()]
-                .into_iter()
-                .chain(settings.history_of(name))
-                .chain(settings.view_of(name))
-                .map(move |table| (name, table))
-        });
+        let written = active()
+            .flat_map(|Chosen { name, settings, .. }| settings.objects_of(name).map(move |table| (name, table)));
         for (name, target) in written {
             let target = &target;
             if self.own_tables.iter().any(|own| own.same_as(target)) {

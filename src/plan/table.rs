@@ -181,7 +181,7 @@ impl TablePlan {
                 .agree(&changes.wishes, &shape, earlier.as_ref().map_or(&Shape::default(), |layout| &layout.shape))
                 .err(),
             claims: Vec::new(),
-            neighbours: neighbours.apart.iter().copied().chain(neighbours.fleet()).cloned().collect(),
+            neighbours: neighbours.with_rows().cloned().collect(),
             is_of_fleet: neighbours.is_fleet(),
             renames_followed: None,
             is_in_rounds: job.limits.round.is_some(),

@@ -2,23 +2,22 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::{context::Run, retry, seat::Seat};
+use super::{alter, context::Run, retry, seat::Seat};
 use crate::{
-    catalog::Catalog,
     control::{Publication, Readiness, RunLog},
     plan::{Hazard, Problem, Standing, TablePlan, Unaccepted},
     report::Status,
-    server::{Error, retrying},
+    server::retrying,
     sql::{Params, Statement},
     state::{Past, State},
     survey::{self, Admission, Consent},
 };
 
 pub(super) async fn admit_all(run: &Run, seat: &mut Seat) -> Result<()> {
-    let (retries, target) = (run.limits.retries, &run.servers.target);
+    let retries = run.limits.retries;
     for (table, claim) in &run.survey.plan.retired_claims {
         let mut params = Params::default();
         let release = Readiness(&run.survey.control).release(&run.survey.target, table, &mut params);
@@ -42,12 +41,15 @@ pub(super) async fn admit_all(run: &Run, seat: &mut Seat) -> Result<()> {
         let statements = [register(run, tables.iter().map(|(i, state, _)| (*i, state)))];
         retrying(retries, "initialize", || execute(run, &statements)).await?;
     }
-    seat.end_claiming(target).await;
+    seat.end_claiming(&run.servers).await;
 
     // The foreign keys name their columns.
     let has_renamed = admitted.iter().any(|&(i, ..)| !run.plan(i).changes.renames.0.is_empty());
-    let renamed =
-        if has_renamed { Some(retrying(retries, "initialize", || Catalog::read(target)).await?) } else { None };
+    let renamed = if has_renamed {
+        Some(retrying(retries, "initialize", || run.survey.read_target_again(&run.servers)).await?)
+    } else {
+        None
+    };
     for (i, state, waits) in admitted {
         let mut to = run
             .plan(i)
@@ -94,14 +96,17 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     };
     let admission =
         retrying(retries, &table.name, || survey::admit(survey, &run.servers, table, plan, consent, run.load.id)).await;
-    let Admission { mut state, ddl, mut notes, keeps_the_past, .. } = match admission {
+    let mut admission = match admission {
         Ok(admission) => admission,
         Err(refusal) => {
             let statements = after_refusal(run, i, &refusal);
             return retrying(retries, &table.name, || execute(run, &statements)).await.and(Err(refusal));
         }
     };
-    state.owes_builds(plan.changes.builds.len(), run.deadline.is_some());
+    admission.state.owes_builds(plan.changes.builds.len(), run.deadline.is_some());
+    let row = survey.rows.find(&table.name);
+    let is_unchanged = admission.changes_nothing(row);
+    let Admission { mut state, ddl, mut notes, keeps_the_past, .. } = admission;
     if state.build_outlasted_a_run() {
         let text = "an index takes longer to build than a run has; give one run no max_time, or";
         notes.push(Problem::with_fix(
@@ -111,10 +116,7 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     }
     notes.iter().for_each(|note| run.tables[i].note(note.to_string()));
 
-    let row = survey.rows.find(&table.name);
     let published = row.and_then(|row| survey.published.get(&row.id));
-    let is_unchanged =
-        ddl.is_empty() && row.is_some_and(|row| row.state.as_ref() == Some(&state) && row.reload.is_none());
     // A view needs every version that has ended since its load.
     let shown = published.and_then(|published| published.load).unwrap_or(i64::MAX);
     state.owes_pruning(expired.map(|load| load.min(shown)));
@@ -177,7 +179,7 @@ async fn store(
     connection.begin("").await?;
     for change in ddl {
         tracing::info!("{}: {}", plan.source.name, change.trim_end());
-        connection.execute(change.as_str()).await.map_err(|error| explain_refused_change(plan, change, error))?;
+        connection.execute(change.as_str()).await.map_err(|error| alter::explain_refusal(plan, change, error))?;
     }
     if !plan.claims.is_empty() {
         let refused = "cannot put the job's claim on the target; the login needs ALTER on it, and on its history";
@@ -192,12 +194,4 @@ async fn store(
     connection.execute(fence.save(state, run.start())).await?;
     connection.commit("").await?;
     Ok(())
-}
-
-fn explain_refused_change(plan: &TablePlan, change: &str, error: Error) -> anyhow::Error {
-    let advice = match plan.changes_around_key().filter(|_| error.code() == Some(Error::COLUMN_HAS_DEPENDENTS)) {
-        Some(statements) => format!("make this change by hand; if the primary key is in its way, run `{statements}`"),
-        None => "make this change by hand".to_owned(),
-    };
-    anyhow!(error).context(format!("cannot run `{}`; {advice}", change.trim_end()))
 }

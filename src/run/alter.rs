@@ -1,10 +1,11 @@
 //! The changes to a target that take as long as it is large: setting a column, building an index, and pruning.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 
 use super::{attempt::Attempt, context::Effect};
 use crate::{
-    server::Error,
+    plan::TablePlan,
+    server::{Error, Remedy},
     sql::{
         KeyRange, Literal, ObjectName,
         build::{Build, Manner},
@@ -81,7 +82,7 @@ pub async fn build(attempt: &Attempt) -> Result<()> {
         }
         // An earlier attempt has built it, and lost only the answer.
         Some(Error::INDEX_EXISTS) => transaction = None,
-        _ => done.with_context(|| format!("cannot run `{}`; make this change by hand", statement.trim_end()))?,
+        _ => done.map_err(|error| explain_refusal(attempt.plan(), statement, error))?,
     }
     let transaction = match transaction {
         Some(transaction) => transaction,
@@ -92,6 +93,17 @@ pub async fn build(attempt: &Attempt) -> Result<()> {
         Ok(())
     };
     attempt.commit_with(transaction, Effect::Change, built).await
+}
+
+/// Adds advice to the error of a statement that defines a target, unless trying again may help.
+pub fn explain_refusal(plan: &TablePlan, statement: &str, error: Error) -> anyhow::Error {
+    let around_key = plan.changes_around_key().filter(|_| error.code() == Some(Error::COLUMN_HAS_DEPENDENTS));
+    let error = anyhow!(error);
+    if Remedy::of(&error) == Remedy::Retry {
+        return error;
+    }
+    let more = around_key.map(|way| format!("; if the primary key is in its way, run `{way}`")).unwrap_or_default();
+    error.context(format!("cannot run `{}`; make this change by hand{more}", statement.trim_end()))
 }
 
 /// Deletes the job's versions that have outlived `history_retention`, a batch at a time.

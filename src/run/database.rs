@@ -23,7 +23,7 @@ pub(super) async fn run(occasion: Occasion<'_>, kept: &Servers) -> Result<Report
     let select = async |servers: Servers, pause, seat: &mut Seat| {
         // A job that shares its targets has to see them as the last one left them.
         if occasion.job.anywhere(|settings| !settings.constants.is_empty()) {
-            seat.begin_claiming(&servers.target, false).await?;
+            seat.begin_claiming(&servers, false).await?;
         }
         workload::select(occasion, servers, pause, seat, None).await
     };

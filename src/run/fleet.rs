@@ -132,14 +132,20 @@ impl Fleet<'_> {
             match workload::select(occasion, servers.clone(), self.pause.clone(), &mut seat, Some(&self.load)).await {
                 Ok(run) => Ok((seat, run)),
                 Err(error) => {
-                    seat.end_claiming(&servers.target).await;
+                    seat.end_claiming(servers).await;
+                    servers.forget_target_catalog().await;
                     Err(error)
                 }
             }
         };
         let (mut seat, run) = occasion.unless_stopped(retrying(job.limits.retries, "initialize", select)).await?;
+        let builds = run.survey.plan.runnable().any(|(_, plan)| !plan.changes.builds.is_empty());
         let ending = database::work(occasion, &Arc::new(run), &mut seat, self.sign, pending()).await;
-        seat.end_claiming(&servers.target).await;
+        seat.end_claiming(servers).await;
+        // A failure may come from a change that somebody else has made to the target, which the next databases have to see.
+        if builds || ending.tables.iter().any(|table| table.status == Status::Failed) {
+            servers.forget_target_catalog().await;
+        }
         Ok(ending)
     }
 

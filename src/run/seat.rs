@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Either;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
-use crate::{control::Lock, plan::Plan, server::Server, sql::ObjectName};
+use crate::{control::Lock, plan::Plan, server::Server, sql::ObjectName, survey::Servers};
 
 pub(super) struct Seat {
     lock: Arc<Mutex<Lock>>,
@@ -37,22 +37,24 @@ impl Seat {
     }
 
     /// Waits until no other job or database is taking on a target, and if it has to be `alone`, until no other database is at work.
-    pub async fn begin_claiming(&mut self, target: &Server, alone: bool) -> Result<()> {
+    pub async fn begin_claiming(&mut self, servers: &Servers, alone: bool) -> Result<()> {
         if alone && !self.is_alone() {
             // The others may need both before they can end.
-            self.end_claiming(target).await;
+            self.end_claiming(servers).await;
             self.hold = None;
             self.hold = Some(Either::Right(self.shapes.clone().write_owned().await));
         }
         if self.claiming.is_none() {
-            self.claiming.insert(self.lock.clone().lock_owned().await).begin_claiming(target).await?;
+            self.claiming.insert(self.lock.clone().lock_owned().await).begin_claiming(&servers.target).await?;
+            servers.forget_target_catalog().await;
         }
         Ok(())
     }
 
-    pub async fn end_claiming(&mut self, target: &Server) {
+    pub async fn end_claiming(&mut self, servers: &Servers) {
         if let Some(mut lock) = self.claiming.take() {
-            lock.end_claiming(target).await;
+            servers.forget_target_catalog().await;
+            lock.end_claiming(&servers.target).await;
         }
         self.hold = self.hold.take().map(|hold| Either::Left(hold.left_or_else(OwnedRwLockWriteGuard::downgrade)));
     }

@@ -47,7 +47,7 @@ pub(super) async fn select(
     let (mut survey, target) = (Survey::take(job, &servers, &options.only).await?, &servers.target);
     while !seat.is_enough_for(&survey.plan) {
         // Two jobs may have found the same target free, or two databases the same column missing.
-        seat.begin_claiming(target, survey.plan.alters_shared_targets()).await?;
+        seat.begin_claiming(&servers, survey.plan.alters_shared_targets()).await?;
         survey = Survey::take(job, &servers, &options.only).await?;
     }
     let control = survey.control.clone();

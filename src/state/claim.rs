@@ -197,6 +197,11 @@ impl Claim {
         names.map(|name| self.renamed.of(name).unwrap_or(name))
     }
 
+    /// Says whether a constant has another value in each of the job's databases.
+    pub fn varies_by_database(&self, constant: &str) -> bool {
+        matches!(self.constants.get(&constant.to_lowercase()), Some(Literal::Text(text)) if text.contains(DATABASE))
+    }
+
     pub fn uses(&self, column: &str) -> bool {
         let is_it = |name: &String| same_name(self.renamed.of(name).unwrap_or(name), column);
         self.columns.as_ref().is_none_or(|names| names.iter().any(is_it))
@@ -208,13 +213,13 @@ impl Claim {
             Literal::Text(text) => text.trim_end().to_lowercase(),
             other => other.to_string(),
         };
-        let differ = |own: &Literal, its: &Literal| match (&self.scope, own) {
-            (Scope::Fleet { databases, .. }, Literal::Text(text)) if text.contains(DATABASE) => {
+        let differ = |name: &str, own: &Literal, its: &Literal| match (&self.scope, own) {
+            (Scope::Fleet { databases, .. }, Literal::Text(text)) if self.varies_by_database(name) => {
                 !databases.could_write(text, &folded(its))
             }
             _ => folded(its) != folded(own),
         };
-        self.constants.iter().any(|(name, own)| constants.get(name).is_some_and(|its| differ(own, its)))
+        self.constants.iter().any(|(name, own)| constants.get(name).is_some_and(|its| differ(name, own, its)))
     }
 
     pub fn property(&self) -> String {

@@ -101,6 +101,11 @@ pub async fn admit(
 }
 
 impl Admission {
+    /// Says whether the table is as its last run left it, so that it may wait for its `every`.
+    pub fn changes_nothing(&self, row: Option<&ControlRow>) -> bool {
+        self.ddl.is_empty() && row.is_some_and(|row| row.state.as_ref() == Some(&self.state) && row.reload.is_none())
+    }
+
     /// Other constants mean other rows, which are as unknown as a target that we meet for the first time.
     async fn follow_constants(&mut self, inspection: &Inspection<'_>) -> Result<bool> {
         let (plan, earlier) = (inspection.plan, &self.state.layout().shape.constants);

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
+use tokio::sync::Mutex;
+
 use crate::{
+    catalog::Catalog,
     job::Job,
     plan::TablePlan,
     server::Server,
@@ -16,23 +20,37 @@ pub struct Servers {
     pub target: Server,
     /// This is the database of the source's connection string. It is asked for `pause_when` and for the list of databases.
     pub home: Server,
+    target_catalog: Arc<Mutex<Option<Arc<Catalog>>>>,
 }
 
 impl Servers {
     pub fn new(job: &Job) -> Self {
         let server = |endpoint, side| Server::new(endpoint, side, &job.limits);
         let source = server(&job.source, Side::Source);
-        Self { home: source.clone(), source, target: server(&job.target, Side::Target) }
+        Self { home: source.clone(), source, target: server(&job.target, Side::Target), target_catalog: Arc::default() }
     }
 
     /// The same connections, for another run.
     pub fn renewed(&self) -> Self {
         let source = self.source.renewed();
-        Self { home: source.clone(), source, target: self.target.renewed() }
+        Self { home: source.clone(), source, target: self.target.renewed(), target_catalog: Arc::default() }
     }
 
     pub fn in_database(&self, database: &str) -> Self {
         Self { source: self.home.in_database(database), ..self.clone() }
+    }
+
+    /// Reads the target's catalog once for all of a job's databases, until it is forgotten.
+    pub async fn target_catalog(&self) -> Result<Arc<Catalog>> {
+        match &mut *self.target_catalog.lock().await {
+            Some(catalog) => Ok(catalog.clone()),
+            unread => Ok(unread.insert(Catalog::read(&self.target).await?.into()).clone()),
+        }
+    }
+
+    /// It waits for a reading that is under way, since that may have begun before the change.
+    pub async fn forget_target_catalog(&self) {
+        self.target_catalog.lock().await.take();
     }
 
     pub fn requests(&self) -> u64 {

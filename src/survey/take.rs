@@ -1,6 +1,9 @@
 //! Reads both catalogs and the control rows, and makes the plan from them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -19,7 +22,9 @@ use crate::{
 pub struct Survey {
     pub clock: ClockReading,
     pub source: Catalog,
-    pub target: Catalog,
+    pub target: Arc<Catalog>,
+    /// The target's catalog may have only these.
+    schemas: Option<BTreeSet<String>>,
     pub identity: SourceIdentity,
     pub control: Control,
     pub rows: ControlRows,
@@ -43,12 +48,14 @@ impl Survey {
         let control = Control::of(job);
         let look_at_source =
             async { anyhow::Ok((servers.source.read_clock().await?, Catalog::read(&servers.source).await?)) };
+        let mut schemas = None;
         let ((mut clock, mut source), (target, rows)) =
             match job.databases.is_some() && job.anywhere(Settings::has_target_per_database) {
-                false => tokio::try_join!(look_at_source, look_at_target(&control, &servers.target, None))?,
+                false => tokio::try_join!(look_at_source, look_at_target(&control, servers, None))?,
                 true => {
                     let (clock, source) = look_at_source.await?;
-                    let target = look_at_target(&control, &servers.target, Some(schemas_written(job, &source))).await?;
+                    let target =
+                        look_at_target(&control, servers, Some(schemas.insert(schemas_written(job, &source)))).await?;
                     ((clock, source), target)
                 }
             };
@@ -129,7 +136,12 @@ impl Survey {
             plan = make_plan(&source, &claims, &disproved, &elsewhere)?;
         }
         refuse(&mut plan, &unreadable);
-        Ok(Self { clock, source, target, identity, control, rows, published, plan })
+        Ok(Self { clock, source, target, schemas, identity, control, rows, published, plan })
+    }
+
+    /// Reads as much of the target's catalog as the survey has.
+    pub async fn read_target_again(&self, servers: &Servers) -> Result<Arc<Catalog>> {
+        read_target(servers, self.schemas.as_ref()).await
     }
 
     /// Gives the plan's tables the control rows that they lack.
@@ -174,16 +186,13 @@ impl Survey {
 /// Reads the target's catalog and the control rows. Where each database has tables of its own, `schemas` keeps it from reading those of all.
 async fn look_at_target(
     control: &Control,
-    target: &Server,
-    mut schemas: Option<BTreeSet<String>>,
-) -> Result<(Catalog, ControlRows)> {
+    servers: &Servers,
+    mut schemas: Option<&mut BTreeSet<String>>,
+) -> Result<(Arc<Catalog>, ControlRows)> {
     loop {
-        let catalog = match &schemas {
-            Some(schemas) => Catalog::read_schemas(target, schemas).await?,
-            None => Catalog::read(target).await?,
-        };
+        let catalog = read_target(servers, schemas.as_deref()).await?;
         check_layouts(control, &catalog)?;
-        let rows = control.peek(target, &catalog).await?;
+        let rows = control.peek(&servers.target, &catalog).await?;
         // The last run may have had other settings.
         let layouts = rows.iter().flat_map(|row| &row.state).map(State::layout);
         let earlier = layouts.flat_map(|layout| {
@@ -194,6 +203,13 @@ async fn look_at_target(
         }) {
             return Ok((catalog, rows));
         }
+    }
+}
+
+async fn read_target(servers: &Servers, schemas: Option<&BTreeSet<String>>) -> Result<Arc<Catalog>> {
+    match schemas {
+        Some(schemas) => Ok(Catalog::read_schemas(&servers.target, schemas).await?.into()),
+        None => servers.target_catalog().await,
     }
 }
 

@@ -28,6 +28,8 @@ tests![
     the_kubernetes_jobs_share_the_databases_out,
     a_row_stays_with_its_database_when_databases_comes_and_goes,
     a_new_database_does_not_bring_marked_rows_back_into_the_view,
+    the_targets_catalog_is_read_once_until_it_changes,
+    a_change_to_the_target_during_a_run_fails_one_database_at_most,
 ];
 
 pub const TENANT: &str = "constants = { Tenant = '{database}' }\n";
@@ -444,5 +446,36 @@ fn a_new_database_does_not_bring_marked_rows_back_into_the_view(lab: &Lab) -> Ou
     lab.run();
     assert_eq!(values(lab, "report.T"), "a2 b1 b2");
     assert!(!lab.run().stderr.contains("VIEW"));
+    Ok(())
+}
+
+fn the_targets_catalog_is_read_once_until_it_changes(lab: &Lab) -> Outcome {
+    let all = tenants::<4>(lab);
+    fleet(lab, &format!("{TENANT}[job]\nworkers = 1"));
+    lab.run();
+    let readings = || lab.json(&["run", "-vv"]).exits(0).stderr.matches("target: SET LOCK_TIMEOUT 5000").count();
+    // The first reading is of the control tables alone.
+    assert_eq!(readings(), 2);
+    // The database that widens the column reads again before it does, and the next one after that.
+    all.iter().for_each(|database| database.exec("ALTER TABLE T ALTER COLUMN V nvarchar(300)"));
+    all.iter().for_each(|database| database.exec("INSERT INTO T VALUES (3, N'new', GETDATE(), GETDATE())"));
+    assert_eq!(readings(), 4);
+    lab.text(&["verify"]).exits(0);
+    Ok(())
+}
+
+fn a_change_to_the_target_during_a_run_fails_one_database_at_most(lab: &Lab) -> Outcome {
+    let (sandbox, all) = (lab.sandbox("act between two requests of a run")?, tenants::<4>(lab));
+    fleet(lab, &format!("{TENANT}[job]\nworkers = 1"));
+    lab.run();
+    all.iter().for_each(|database| change(database, "new"));
+    let target = lab.target.connect();
+    sandbox.before("INSERT INTO [dbo].[ProcessingLog]", move || {
+        target.exec("ALTER TABLE T DROP COLUMN V");
+        None
+    });
+    assert_eq!(statuses(&lab.json(&["run"]).exits(1)).matches("ok").count(), 3);
+    lab.run();
+    lab.text(&["verify"]).exits(0);
     Ok(())
 }

@@ -17,6 +17,8 @@ tests![
     storage_is_set_changed_and_taken_back,
     a_storage_that_nobody_states_is_left_alone,
     jobs_that_disagree_on_storage_leave_it_alone,
+    an_index_covers_through_a_view_what_it_covers_in_the_source,
+    only_a_refused_build_is_left_to_the_user,
 ];
 
 const SOURCE: &str = "indexes = 'source'\n";
@@ -240,6 +242,35 @@ fn jobs_that_disagree_on_storage_leave_it_alone(lab: &Lab) -> Outcome {
         }
         assert_eq!(storage(lab), expected);
         assert_eq!(lab.text(&["plan", "-c", "US"]).stdout.contains("the job of dbo.EU wants"), eu != us);
+    }
+    Ok(())
+}
+
+fn an_index_covers_through_a_view_what_it_covers_in_the_source(lab: &Lab) -> Outcome {
+    orders(lab);
+    lab.target.let_readers_pass_writers();
+    let (kept, publish) = (format!("{SOURCE}history = 'history.*'\ndeletes = 'mark'\n"), "publish = 'report.*'");
+    let (plain, covering) = ("region a (b)", "region a (b) (loadid) (deleteddt)");
+    for (eu, us, expected) in [("", "", plain), (publish, "", covering), (publish, publish, covering), ("", "", plain)]
+    {
+        job(lab, "EU", &(kept.clone() + eu));
+        job(lab, "US", &(kept.clone() + us));
+        let round = || ["EU", "US"].map(|region| run_builds(lab, &["-c", region]));
+        (round(), round());
+        assert_eq!(round(), [false; 2]);
+        assert_eq!(indexes(lab), ["loadid", expected]);
+    }
+    Ok(())
+}
+
+fn only_a_refused_build_is_left_to_the_user(lab: &Lab) -> Outcome {
+    let sandbox = lab.sandbox("refuse one statement")?;
+    orders(lab);
+    lab.all_tables(&format!("{SOURCE}[job]\nretries = 0"));
+    for (fault, is_advised) in [(Fault::Error(1088), true), (Fault::CutBefore, false)] {
+        sandbox.before("CREATE INDEX", move || Some(fault));
+        let output = lab.json(&["run"]).exits(1);
+        assert_eq!(output.stdout.contains("make this change by hand"), is_advised, "{}", output.stdout);
     }
     Ok(())
 }

@@ -8,7 +8,6 @@ use itertools::Itertools;
 use super::Refusal;
 use crate::{
     catalog::{Catalog, Table},
-    job::DATABASE,
     sql::{Literal, ObjectName, ddl, same_name},
     state::{Claim, ControlRows, Owner, Renames, Scope, Shape, Wish},
 };
@@ -172,6 +171,11 @@ impl Neighbours<'_> {
         self.own_claim().filter(|_| self.is_fleet())
     }
 
+    /// Lists the claims of all others that have rows in the target, the job's other databases among them.
+    pub fn with_rows(&self) -> impl Iterator<Item = &Claim> {
+        self.apart.iter().copied().chain(self.fleet())
+    }
+
     /// Fails if another job's constant is in the target's key, and this job has no value for it.
     pub fn refuse_missing_constant(&self, target: &Table) -> Result<(), Refusal> {
         let mut theirs = self.apart.iter().flat_map(|claim| claim.constants.keys().map(move |name| (claim, name)));
@@ -188,9 +192,8 @@ impl Neighbours<'_> {
     pub fn are_apart_by(&self, columns: &[String]) -> bool {
         let is_among = |name: &String| columns.iter().any(|column| same_name(column, name));
         let own = self.constants.clone().into_iter().filter(|(name, _)| is_among(name)).collect();
-        let names_the_database = |(name, value): (_, &Literal)| is_among(name) && value.to_string().contains(DATABASE);
         self.apart.iter().all(|claim| claim.is_apart_from(&own))
-            && self.fleet().is_none_or(|claim| claim.constants.iter().any(names_the_database))
+            && self.fleet().is_none_or(|claim| columns.iter().any(|name| claim.varies_by_database(name)))
     }
 
     /// Says whether any job has written a column.

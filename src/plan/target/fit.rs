@@ -130,13 +130,7 @@ impl Fitting<'_> {
         };
         let is_constant = |name: &str| {
             added.is_constant(name)
-                || self
-                    .neighbours
-                    .apart
-                    .iter()
-                    .copied()
-                    .chain(self.neighbours.fleet())
-                    .any(|claim| claim.constants.contains_key(&name.to_lowercase()))
+                || self.neighbours.with_rows().any(|claim| claim.constants.contains_key(&name.to_lowercase()))
         };
         // A job that joins a table must not move the key of the rows that are there.
         let held_key = if earlier.is_some() { earlier_key.clone() } else { Some(in_target(self.key, self.shape)) };

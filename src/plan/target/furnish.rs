@@ -97,8 +97,10 @@ impl Fitting<'_> {
         view: Option<&View>,
     ) -> Vec<String> {
         let follows_source = self.settings.indexes == Some(Indexes::Source);
+        let is_published = view.is_some() || self.neighbours.active().any(|claim| claim.reporting.view.is_some());
+        let tested = fit.mapping.added.columns().filter(|_| is_published).collect_vec();
         let on_target = match follows_source {
-            true => indexes::of_source(self.source, &fit.mapping, self.settings, &mut fit.changes),
+            true => indexes::of_source(self.source, &fit.mapping, &tested, self.settings, &mut fit.changes),
             false => Vec::new(),
         };
         let on_history = Vec::from_iter(view.and_then(|_| indexes::of_history(&fit.mapping)));

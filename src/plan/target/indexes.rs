@@ -46,11 +46,19 @@ fn tag_of(name: &str) -> Option<&str> {
 }
 
 /// Returns the source's indexes as the target has to have them, and remarks on those that it cannot have.
-pub fn of_source(source: &Table, mapping: &TableMapping, settings: &Settings, changes: &mut Changes) -> Vec<Wanted> {
+/// Each also holds the columns in `tested`, so that a query which it covers in the source is covered through a view.
+pub fn of_source(
+    source: &Table,
+    mapping: &TableMapping,
+    tested: &[&ColumnDef],
+    settings: &Settings,
+    changes: &mut Changes,
+) -> Vec<Wanted> {
     let key = mapping.key_columns().map(|c| &c.source.name).collect_vec();
     let others = source.indexes.iter().filter(|index| index.filtered || !index.columns.iter().eq(key.iter().copied()));
     // A view shows the indexes of its table, under that table's names.
-    let translated = others.filter(|_| !source.is_view).map(|index| (index, translate(index, mapping, settings)));
+    let translated =
+        others.filter(|_| !source.is_view).map(|index| (index, translate(index, mapping, tested, settings)));
     let mut left_out =
         |name: &str, why: &str| changes.remarks.push(format!("the index {name} is left out, since {why}"));
     source.other_indexes.iter().for_each(|name| left_out(name, "it is a columnstore, XML or spatial index"));
@@ -58,14 +66,19 @@ pub fn of_source(source: &Table, mapping: &TableMapping, settings: &Settings, ch
     wanted.unique_by(|wanted| wanted.tag.clone()).collect()
 }
 
-fn translate(index: &Index, mapping: &TableMapping, settings: &Settings) -> Result<Wanted, String> {
+fn translate(
+    index: &Index,
+    mapping: &TableMapping,
+    tested: &[&ColumnDef],
+    settings: &Settings,
+) -> Result<Wanted, String> {
     let column = |name: &str| match mapping.source_position(name) {
         Some(_) if settings.expressions.get(name).is_some() => Err(format!("an expression stands for {name}")),
         Some(c) => Ok(&mapping.columns[c]),
         None => Err(format!("{name} is not copied")),
     };
     let keys: Vec<_> = index.def.keys.iter().map(|(name, _)| column(name)).try_collect()?;
-    let included: Vec<_> = index.def.included.iter().map(|name| column(name).map(|c| &c.target)).try_collect()?;
+    let mut included: Vec<_> = index.def.included.iter().map(|name| column(name).map(|c| &c.target)).try_collect()?;
     let rename = |filter: &str| map_columns_in_filter(filter, |name| Some(column(name).ok()?.target.name.clone()));
     let filter = index.filtered.then(|| index.def.filter.as_deref().and_then(rename));
     let filter =
@@ -88,6 +101,7 @@ fn translate(index: &Index, mapping: &TableMapping, settings: &Settings) -> Resu
     if led.len() <= MAX_KEY_COLUMNS && bytes(&led).is_some_and(|bytes| bytes <= MAX_KEY_BYTES) {
         in_target = led;
     }
+    included.extend(tested.iter().filter(|column| !in_target.contains(column)));
     let directions =
         std::iter::repeat_n(false, in_target.len() - keys.len()).chain(index.def.keys.iter().map(|key| key.1));
     let manners = in_target.iter().chain(&included).map(|column| Manner::for_column(column));

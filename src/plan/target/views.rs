@@ -10,7 +10,6 @@ use itertools::Itertools;
 use super::Changes;
 use crate::{
     catalog::{Catalog, Table},
-    job::DATABASE,
     plan::guards::{Neighbours, Refusal},
     sql::{
         ColumnDef, ObjectName, TableMapping, ddl, same_name,
@@ -114,14 +113,7 @@ impl Publishing<'_> {
         let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
         let is_shared = self.publishers(view).next().is_some() || self.neighbours.is_fleet();
         let is_data = |name: &&String| {
-            let is_theirs = self
-                .neighbours
-                .apart
-                .iter()
-                .copied()
-                .chain(self.neighbours.fleet())
-                .flat_map(Claim::bookkeeping)
-                .any(|own| same_name(own, name));
+            let is_theirs = self.neighbours.with_rows().flat_map(Claim::bookkeeping).any(|own| same_name(own, name));
             let is_ours = mapping.added.has_column(name) && !mapping.added.is_constant(name);
             !is_theirs && !is_ours && history.is_some_and(|table| table.column(name).is_some())
         };
@@ -152,8 +144,7 @@ impl Publishing<'_> {
                 .map(|(claim, _)| claim)
                 .chain(self.neighbours.fleet())
                 .filter(|claim| claim.scope.is_fleet());
-            let is_late =
-                fleets.any(|claim| claim.constants.get(name).is_none_or(|value| !value.to_string().contains(DATABASE)));
+            let is_late = fleets.any(|claim| !claim.varies_by_database(name));
             Some((column, !is_late && jobs.iter().all(|job| job.constants.contains(name))))
         };
         let definition = PublishedView {

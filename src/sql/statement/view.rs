@@ -55,24 +55,30 @@ impl PublishedView<'_> {
             let equal = format!("{} = TRY_CAST({value} AS {}){}", column.in_read(), column.ty, column.collate());
             if is_common { format!(" AND {equal}") } else { format!(" AND ({value} IS NULL OR {equal})") }
         };
-        let (join, load) = match self.constants.iter().map(owned).join("") {
-            all if all.is_empty() => (all, format!("(SELECT LoadID FROM {loads} WHERE ViewName = {name})")),
-            owned => (format!(" JOIN {loads} AS p ON p.ViewName = {name}{owned}"), "p.LoadID".to_owned()),
-        };
         let shown = self.columns.iter().map(|name| format!("t.{}", quote(name))).join(", ");
-        let live =
-            self.deleted_column.as_ref().map(|name| format!(" AND t.{} IS NULL", quote(name))).unwrap_or_default();
         let tested = self.constants.iter().map(|(column, _)| &column.name).chain(&self.deleted_column);
         let read = self.columns.iter().chain(tested).map(String::as_str).chain([self.load_column]);
         let read = read.unique_by(|name| name.to_lowercase()).map(quote).join(", ");
-        // With the conditions outside, an optimizer takes the two halves for parts of one table, and can read them in parallel.
-        format!(
-            "SELECT {shown} FROM (SELECT {read}, {} AS {END_LOAD} FROM {} UNION ALL SELECT {read}, {END_LOAD} FROM {}) AS t{join} \
-             WHERE t.{} <= {load} AND t.{END_LOAD} > {load}{live}",
-            i32::MAX,
-            self.target.quoted(),
-            self.history.quoted(),
-            quote(self.load_column)
-        )
+        let (target, history) = (self.target.quoted(), self.history.quoted());
+        // A condition inside the table's half would keep some optimizers from seeking it in a join.
+        let (rows, load) = match self.constants.iter().map(owned).join("") {
+            all if all.is_empty() => {
+                let load = format!("(SELECT LoadID FROM {loads} WHERE ViewName = {name})");
+                let ended = format!("SELECT {read} FROM {history} WHERE {END_LOAD} > {load}");
+                (format!("(SELECT {read} FROM {target} UNION ALL {ended}) AS t"), load)
+            }
+            owned => (
+                format!(
+                    "(SELECT {read}, {} AS {END_LOAD} FROM {target} UNION ALL SELECT {read}, {END_LOAD} FROM {history}) AS t \
+                     JOIN {loads} AS p ON p.ViewName = {name}{owned} AND t.{END_LOAD} > p.LoadID",
+                    i32::MAX
+                ),
+                "p.LoadID".to_owned(),
+            ),
+        };
+        let live =
+            self.deleted_column.as_ref().map(|name| format!(" AND t.{} IS NULL", quote(name))).unwrap_or_default();
+        // Nearly every row is as old as the load, which an optimizer cannot know. The sum keeps it from the load column's index.
+        format!("SELECT {shown} FROM {rows} WHERE t.{} + 0 <= {load}{live}", quote(self.load_column))
     }
 }
