@@ -26,6 +26,16 @@ pub struct Job {
     pub tables: String,
 }
 
+impl Job {
+    /// Makes a job that copies `dbo.*` of the databases of this pattern into shared tables.
+    pub fn of_fleet(server: &Server, databases: &str, target: &Database, settings: &str) -> Self {
+        let tables = format!(
+            "source.databases = ['{databases}']\n[[table]]\nname = 'dbo.*'\nconstants = {{ Tenant = '{{database}}' }}\n{settings}"
+        );
+        Self { connections: [server.connection.clone(), target.connection_string()], tables }
+    }
+}
+
 impl Bench {
     /// Makes a job of `dbo.*`, with these settings and else the defaults.
     pub fn job(&self, source: &Database, target: &Database, settings: &str) -> Job {

@@ -17,11 +17,7 @@ const TABLES: u64 = 10;
 fn tenants(server: &Arc<Server>, count: u64, target: &Database) -> (Vec<Database>, Job) {
     let tenants: Vec<_> = (0..count).map(|i| server.database_named(format!("{}_shop{i}", target.name))).collect();
     tenants.iter().for_each(|tenant| small_tables(tenant, TABLES));
-    let tables = format!(
-        "source.databases = ['{}_shop*']\n[[table]]\nname = 'dbo.*'\nconstants = {{ Tenant = '{{database}}' }}",
-        target.name
-    );
-    (tenants, Job { connections: [server.connection.clone(), target.connection_string()], tables })
+    (tenants, Job::of_fleet(server, &format!("{}_shop*", target.name), target, ""))
 }
 
 fn check(target: &Database, tenants: u64) -> Result<()> {

@@ -212,7 +212,14 @@ impl Table {
     }
 
     pub fn has_index_led_by(&self, column: &str) -> bool {
-        self.indexes.iter().any(|index| !index.filtered && same_name(&index.columns[0], column))
+        self.has_index_on(&[column])
+    }
+
+    /// Says whether the key of an index begins with these columns.
+    pub fn has_index_on(&self, columns: &[&str]) -> bool {
+        let begins =
+            |key: &[String]| key.len() >= columns.len() && key.iter().zip(columns).all(|(a, b)| same_name(a, b));
+        self.indexes.iter().any(|index| !index.filtered && begins(&index.columns))
     }
 }
 

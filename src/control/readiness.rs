@@ -62,7 +62,7 @@ impl Readiness<'_> {
             let unindexed = ["ControlID", "TargetTable"]
                 .into_iter()
                 .filter(|column| held.is_none_or(|table| !table.has_index_led_by(column)));
-            changes.extend(unindexed.map(|column| ddl::ensure_index(&table, column)));
+            changes.extend(unindexed.map(|column| ddl::ensure_index(&table, &[column])));
             changes.extend(unless_there(
                 &by_database,
                 ddl::define_view("CREATE", &by_database, &query("TargetTable, SourceDatabase")),

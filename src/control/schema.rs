@@ -111,7 +111,7 @@ pub async fn create_tables(control: &Control, target: &Server, catalog: &Catalog
     let changes = schema
         .into_iter()
         .chain(layouts(control).iter().filter_map(|(name, layout)| layout.change(name, catalog)))
-        .chain(lacks_index.then(|| ddl::ensure_index(&control.table, "SourceDatabase").into()))
+        .chain(lacks_index.then(|| ddl::ensure_index(&control.table, &["SourceDatabase"]).into()))
         .collect_vec();
     let refused = "cannot create the control tables; the login needs CREATE TABLE, and ALTER on their schema";
     control.define(target, changes, refused.to_owned()).await

@@ -96,6 +96,12 @@ impl Dialect {
         if self.babelfish { RowHash::PostgresText } else { RowHash::Sha256OfBytes }
     }
 
+    /// The function that converts a value which a join compares with every row. Babelfish's `TRY_CAST` is a
+    /// procedure, and would make the join thirty times slower.
+    pub fn cast_in_a_join(self) -> &'static str {
+        if self.babelfish { "CAST" } else { "TRY_CAST" }
+    }
+
     /// The statements that give a view another query. `ALTER` keeps the permissions on it.
     pub fn alter_view(self, view: &ObjectName, query: &str) -> String {
         self.release_view(view).map_or_else(

@@ -1,5 +1,7 @@
 //! The control table: adopted, shared, and in the formats that releases have written.
 
+use stagecopy_kit::Kind;
+
 use crate::lab::{Lab, OLD, Outcome, T, WINDOW_ONLY};
 
 tests![
@@ -316,6 +318,8 @@ fn format_4_opens(lab: &Lab) -> Outcome {
     shop.exec("INSERT INTO t VALUES (1, 1, '2019-01-01'), (2, 5, '2020-06-03')");
     lab.target.let_readers_pass_writers();
     let fixture = include_str!("format_4.sql").replace("OBJECT_OF_T", &shop.text("SELECT OBJECT_ID('t')"));
+    // On Babelfish, the name of an index is its tag alone.
+    let fixture = if lab.server.kind == Kind::Babelfish { fixture.replace("_byv", "_") } else { fixture };
     fixture.split("\nGO").for_each(|batch| lab.target.exec(batch));
     let settings = "constants = { tenant = '{database}' }\nhistory = 'dbo.h'\npublish = 'dbo.r'\nindexes = 'source'
         audit = 'off'\ndelete_check = '99y'\nload_column = 'loadid'";
@@ -324,7 +328,8 @@ fn format_4_opens(lab: &Lab) -> Outcome {
     assert_eq!(lab.values("SELECT v FROM r ORDER BY id"), "0 0");
     let run = lab.run();
     assert_eq!((run.written("T"), run.total("read")), ([0, 1, 0], 1));
-    assert!(!run.stderr.contains("INDEX"), "{}", run.stderr);
+    // The table's index takes in the load column. That of the history is known again.
+    assert!(run.stderr.contains("INCLUDE ([loadid])") && !run.stderr.contains("ON [dbo].[h]"), "{}", run.stderr);
     assert_eq!(lab.values("SELECT v FROM r ORDER BY id"), "1 5");
     assert_eq!(lab.values("SELECT CompleteThroughLoadID, HistoryFromLoadID FROM LoadReadyByDatabase"), "3 1");
     assert_eq!(lab.target.count("sys.extended_properties WHERE major_id = OBJECT_ID('t')"), 1);

@@ -256,7 +256,8 @@ fn an_index_covers_through_a_view_what_it_covers_in_the_source(lab: &Lab) -> Out
         job(lab, "EU", &(kept.clone() + eu));
         job(lab, "US", &(kept.clone() + us));
         let round = || ["EU", "US"].map(|region| run_builds(lab, &["-c", region]));
-        (round(), round());
+        round();
+        round();
         assert_eq!(round(), [false; 2]);
         assert_eq!(indexes(lab), ["loadid", expected]);
     }

@@ -18,6 +18,7 @@ tests![
     a_view_is_empty_until_its_first_load_is_complete,
     a_view_follows_the_sources_columns,
     each_jobs_rows_follow_that_job,
+    a_view_finds_its_job_by_a_constant_of_any_type,
     a_job_that_always_runs_out_of_time_keeps_publishing,
     a_view_outlasts_constants_and_a_takeover,
     a_past_that_is_given_up_empties_the_view,
@@ -228,6 +229,36 @@ fn each_jobs_rows_follow_that_job(lab: &Lab) -> Outcome {
         assert!(round == 0 || !logs.concat().contains("VIEW"), "{logs:?}");
     }
     assert_eq!(shown(), "EU 7 US 7");
+    Ok(())
+}
+
+fn a_view_finds_its_job_by_a_constant_of_any_type(lab: &Lab) -> Outcome {
+    lab.target.let_readers_pass_writers();
+    let mut job = String::new();
+    let kinds = [("A", "nvarchar(5)", "'Süd'"), ("B", "varchar(20)", "'northern'"), ("C", "smallint", "-7")];
+    for (table, ty, value) in kinds {
+        lab.source
+            .exec(&format!("CREATE TABLE {table} (ID int PRIMARY KEY, V int); INSERT INTO {table} VALUES (1, 1)"));
+        lab.target.exec(&format!(
+            "CREATE TABLE {table} (Region {ty} NOT NULL, ID int NOT NULL, V int, PRIMARY KEY (Region, ID))"
+        ));
+        job += &format!("[[table]]\nname = 'dbo.{table}'\nconstants = {{ Region = {value} }}\n{PUBLISH}");
+    }
+    lab.job(&job);
+    lab.run();
+    for (table, _, value) in kinds {
+        lab.source.exec(&format!("UPDATE {table} SET V = 2"));
+        lab.json(&["run", table]).exits(0);
+        let shown = lab.values(&format!("SELECT Region, V FROM report.{table}"));
+        assert_eq!(shown, format!("{} 1", value.trim_matches('\'')));
+    }
+    // A lookup must not read the rows of all jobs.
+    let second_keys = lab.values(
+        "SELECT LOWER(LEFT(CAST(c.name AS nvarchar(128)), 6)) FROM sys.index_columns AS x JOIN sys.columns AS c \
+         ON c.object_id = x.object_id AND c.column_id = x.column_id \
+         WHERE x.object_id = OBJECT_ID('LoadPublished') AND x.key_ordinal = 2 ORDER BY 1",
+    );
+    assert_eq!(second_keys, "consta loadid");
     Ok(())
 }
 

@@ -156,6 +156,7 @@ impl Publishing<'_> {
             load_column: &named(&added.load_column, |claim| &claim.load_column)?,
             deleted_column: named(&added.deleted_column, |claim| &claim.deleted_column),
             constants: jobs.iter().flat_map(|job| &job.constants).unique().map(constant).collect::<Option<_>>()?,
+            cast: self.catalog.database.dialect.cast_in_a_join(),
         };
         Some(definition.query())
     }
@@ -163,10 +164,16 @@ impl Publishing<'_> {
     /// Creates what the job's own view stands on.
     fn prepare(&self, view: &View) -> Vec<String> {
         let loads = self.catalog.table(self.loads);
-        let lacks = |name: &&String| loads.is_none_or(|table| table.column(&view::constant_column(name)).is_none());
         let schema = (!self.catalog.has_schema(&view.name.schema)).then(|| ddl::ensure_schema(&view.name.schema));
-        let constants = view.constants.iter().filter(lacks).map(|name| view::add_constant(self.loads, name));
-        schema.into_iter().chain(loads.is_none().then(|| view::create_loads(self.loads))).chain(constants).collect()
+        let table = loads.is_none().then(|| view::create_loads(self.loads));
+        let constants = view.constants.iter().map(|name| view::constant_column(name)).collect_vec();
+        let new = constants.iter().filter(|name| loads.is_none_or(|table| table.column(name).is_none()));
+        let unindexed =
+            view::keys_of_loads(&constants).filter(|key| loads.is_none_or(|table| !table.has_index_on(key)));
+        (schema.into_iter().chain(table))
+            .chain(new.map(|name| view::add_constant(self.loads, name)))
+            .chain(unindexed.map(|key| ddl::ensure_index(self.loads, &key)))
+            .collect()
     }
 }
 

@@ -122,14 +122,15 @@ pub fn create_index(table: &ObjectName, columns: &[&str]) -> String {
     format!("CREATE INDEX {name} ON {} ({});", table.quoted(), columns.iter().map(|c| quote(c)).join(", "))
 }
 
-/// Does nothing if the table has an index that this column leads.
-pub fn ensure_index(table: &ObjectName, column: &str) -> String {
+/// Does nothing if an index of the table has the last of these columns in the same place.
+pub fn ensure_index(table: &ObjectName, columns: &[&str]) -> String {
     format!(
         "IF NOT EXISTS (SELECT 1 FROM sys.index_columns AS x JOIN sys.columns AS c ON c.object_id = x.object_id AND c.column_id = x.column_id \
-         WHERE x.object_id = OBJECT_ID({}) AND x.key_ordinal = 1 AND c.name = {}) {}\n",
+         WHERE x.object_id = OBJECT_ID({}) AND x.key_ordinal = {} AND c.name = {}) {}\n",
         text_literal(&table.quoted()),
-        text_literal(column),
-        create_index(table, &[column])
+        columns.len(),
+        text_literal(columns[columns.len() - 1]),
+        create_index(table, columns)
     )
 }
 

@@ -20,6 +20,8 @@ pub struct PublishedView<'a> {
     pub deleted_column: Option<String>,
     /// Each comes with whether all jobs of the view have it.
     pub constants: Vec<(&'a ColumnDef, bool)>,
+    /// This function turns the text of a constant into a number.
+    pub cast: &'a str,
 }
 
 /// How `LoadPublished` spells a view, whatever the collation and the job file.
@@ -38,12 +40,17 @@ pub fn create_loads(loads: &ObjectName) -> String {
          ControlID int NOT NULL, LoadID int NULL, CurrentToUtc datetime2(3) NULL); {} END;\n",
         text_literal(&loads.quoted()),
         loads.quoted(),
-        ["ViewName", "ControlID"].map(|column| ddl::create_index(loads, &[column])).join(" ")
+        ddl::create_index(loads, &["ControlID"])
     )
 }
 
-pub fn add_constant(loads: &ObjectName, constant: &str) -> String {
-    ddl::ensure_column(loads, &ColumnDef::plain(&constant_column(constant), SqlType::NChar(Size::Var(100)), true))
+pub fn add_constant(loads: &ObjectName, column: &str) -> String {
+    ddl::ensure_column(loads, &ColumnDef::plain(column, SqlType::NChar(Size::Var(100)), true))
+}
+
+/// The indexes by which a view finds its oldest load, and a job's row among those of a thousand databases.
+pub fn keys_of_loads(constant_columns: &[String]) -> impl Iterator<Item = [&str; 2]> {
+    ["LoadID"].into_iter().chain(constant_columns.iter().map(String::as_str)).map(|column| ["ViewName", column])
 }
 
 impl PublishedView<'_> {
@@ -52,7 +59,12 @@ impl PublishedView<'_> {
         // The cast is on the side of `LoadPublished`, so that the table's key can be sought.
         let owned = |&(column, is_common): &(&ColumnDef, bool)| {
             let value = format!("p.{}", constant_column(&column.name));
-            let equal = format!("{} = TRY_CAST({value} AS {}){}", column.in_read(), column.ty, column.collate());
+            let typed = match &column.ty {
+                SqlType::NChar(_) => value.clone(),
+                text @ SqlType::Char(_) => format!("CAST({value} AS {text})"),
+                number => format!("{}({value} AS {number})", self.cast),
+            };
+            let equal = format!("{} = {typed}{}", column.in_read(), column.collate());
             if is_common { format!(" AND {equal}") } else { format!(" AND ({value} IS NULL OR {equal})") }
         };
         let shown = self.columns.iter().map(|name| format!("t.{}", quote(name))).join(", ");
@@ -67,9 +79,11 @@ impl PublishedView<'_> {
                 let ended = format!("SELECT {read} FROM {history} WHERE {END_LOAD} > {load}");
                 (format!("(SELECT {read} FROM {target} UNION ALL {ended}) AS t"), load)
             }
+            // The oldest load keeps a join from reading the whole history for each of its rows.
             owned => (
                 format!(
-                    "(SELECT {read}, {} AS {END_LOAD} FROM {target} UNION ALL SELECT {read}, {END_LOAD} FROM {history}) AS t \
+                    "(SELECT {read}, {} AS {END_LOAD} FROM {target} UNION ALL SELECT {read}, {END_LOAD} FROM {history} \
+                     WHERE {END_LOAD} > (SELECT MIN(LoadID) FROM {loads} WHERE ViewName = {name} AND LoadID IS NOT NULL)) AS t \
                      JOIN {loads} AS p ON p.ViewName = {name}{owned} AND t.{END_LOAD} > p.LoadID",
                     i32::MAX
                 ),
