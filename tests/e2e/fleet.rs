@@ -60,6 +60,13 @@ pub fn fleet_of(lab: &Lab, databases: &str, settings: &str) {
     std::fs::write(lab.path("stagecopy.toml"), job).unwrap();
 }
 
+/// Sends one connection of the job file by way of the link.
+fn detour(lab: &Lab, connection: &str, link: &Link) {
+    let path = lab.path("stagecopy.toml");
+    let job = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(path, job.replace(&format!("'{connection}'"), &format!("'{connection}{}'", link.detour()))).unwrap();
+}
+
 fn values(lab: &Lab, table: &str) -> String {
     lab.values(&format!("SELECT V FROM {table} ORDER BY Tenant, ID"))
 }
@@ -295,12 +302,13 @@ fn connections_do_not_grow_with_the_databases(lab: &Lab) -> Outcome {
     let _all = tenants::<12>(lab);
     fleet(lab, &format!("{TENANT}[job]\nworkers = 2"));
     lab.run();
-    let (link, job) = (Link::to(&lab.server, Quality::default()), lab.path("stagecopy.toml"));
-    let target = lab.target.connection_string();
-    std::fs::write(&job, std::fs::read_to_string(&job).unwrap().replace(&target, &(target.clone() + &link.detour())))
-        .unwrap();
+    let [source, target] = [(); 2].map(|()| Link::to(&lab.server, Quality::default()));
+    detour(lab, &lab.server.connection, &source);
+    detour(lab, &lab.target.connection_string(), &target);
     lab.run();
-    assert!(link.connections().0 <= 4, "{:?}", link.connections());
+    assert!(target.connections().0 <= 4, "{:?}", target.connections());
+    // Each database needs a login. A link learns late of a closed one, so it may count more than the four that are open.
+    assert!(source.connections().0 >= 12 && source.connections().1 <= 8, "{:?}", source.connections());
     Ok(())
 }
 
@@ -309,13 +317,7 @@ fn a_source_that_goes_down_ends_the_run(lab: &Lab) -> Outcome {
     let link = std::sync::Arc::new(Link::to(&lab.server, Quality::default()));
     fleet(lab, &format!("{TENANT}[job]\nworkers = 1\nretries = 1"));
     lab.run();
-    let (job, source) = (lab.path("stagecopy.toml"), format!("{}'", lab.server.connection));
-    let detoured = std::fs::read_to_string(&job).unwrap().replacen(
-        &source,
-        &format!("{}{}'", lab.server.connection, link.detour()),
-        1,
-    );
-    std::fs::write(&job, detoured).unwrap();
+    detour(lab, &lab.server.connection, &link);
     let outage = link.clone();
     sandbox.before("INSERT INTO [dbo].[ProcessingLog]", move || {
         outage.set_down(true);
