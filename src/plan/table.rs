@@ -207,6 +207,11 @@ impl TablePlan {
         let claim = plan.claim(&owner, &neighbours, is_created, job.builds_shared);
         if let Scope::Fleet { renames, .. } = &claim.scope {
             plan.renames_followed = Some(renames.len());
+            if !claim.fits() {
+                return Err("a table that databases share has room for some 3,000 characters of `rename`, earlier changes of it \
+                    included; rename fewer columns, or set another `target`"
+                    .into());
+            }
         }
         plan.claims = plan.claim_statements(claim, &neighbours);
         Ok(plan)

@@ -65,6 +65,10 @@ pub enum Scope {
         databases: Databases,
         /// These are all renames so far. Each database's layout says how many it has followed.
         renames: Vec<Renames>,
+        /// This is the `rename` that the table's columns have followed, for a database that has not copied them all.
+        /// It is `None` until a release that records it has run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        names: Option<Renames>,
     },
 }
 
@@ -92,7 +96,10 @@ impl Owner {
         let scope = match job.databases.clone().zip(job.database.clone()) {
             None => Scope::Job,
             Some((_, database)) if settings.has_target_per_database() => Scope::Database(database),
-            Some((databases, _)) => Scope::Fleet { databases, renames: Vec::new() },
+            Some((databases, _)) => {
+                let names = settings.rename.iter().map(|(source, target)| (source.to_string(), target.0.clone()));
+                Scope::Fleet { databases, renames: Vec::new(), names: Some(Renames(names.sorted().collect())) }
+            }
         };
         Self { control_table: job.control_table.clone(), scope }
     }
@@ -138,8 +145,8 @@ impl Claim {
     /// The same job's claim on the history of `target`.
     pub fn on_history(&self, target: &ObjectName) -> Self {
         let Self { control_table, mut scope, source_table, constants, .. } = self.clone();
-        if let Scope::Fleet { renames, .. } = &mut scope {
-            renames.clear();
+        if let Scope::Fleet { renames, names, .. } = &mut scope {
+            (*renames, *names) = Default::default();
         }
         Self { control_table, scope, source_table, constants, history_of: Some(target.to_string()), ..Self::default() }
     }
@@ -166,8 +173,9 @@ impl Claim {
     /// Takes in that another job, or another of the job's databases, has renamed columns.
     pub fn learn_of(&mut self, later: &Renames) {
         self.wishes.retain(|wish| matches!(wish, Wish::Retype { .. }));
-        let Scope::Fleet { renames, .. } = &mut self.scope else { return self.renamed.then(later) };
+        let Scope::Fleet { renames, names, .. } = &mut self.scope else { return self.renamed.then(later) };
         renames.push(later.clone());
+        names.iter_mut().for_each(|names| names.then(later));
         let added = [&mut self.load_column, &mut self.idle_load_column, &mut self.deleted_column].into_iter().flatten();
         for name in self.columns.iter_mut().flatten().chain(added) {
             later.apply(name);
@@ -202,6 +210,14 @@ impl Claim {
         matches!(self.constants.get(&constant.to_lowercase()), Some(Literal::Text(text)) if text.contains(DATABASE))
     }
 
+    /// Returns the source column that a fleet copies into this column of its table.
+    pub fn source_of<'a>(&'a self, column: &'a str) -> Option<&'a str> {
+        let Scope::Fleet { names: Some(names), .. } = &self.scope else { return None };
+        let is_added = self.bookkeeping().chain(self.constants.keys()).any(|name| same_name(name, column));
+        let renamed = names.0.iter().find(|(_, target)| same_name(target, column)).map(|(source, _)| source.as_str());
+        renamed.or(names.of(column).is_none().then_some(column)).filter(|_| self.uses(column) && !is_added)
+    }
+
     pub fn uses(&self, column: &str) -> bool {
         let is_it = |name: &String| same_name(self.renamed.of(name).unwrap_or(name), column);
         self.columns.as_ref().is_none_or(|names| names.iter().any(is_it))
@@ -229,7 +245,7 @@ impl Claim {
 
     pub fn text(&self) -> String {
         let json = |claim: &Self| serde_json::to_string(claim).expect("it has only text for keys");
-        let (mut claim, fits) = (self.clone(), |claim: &Self| json(claim).encode_utf16().count() <= MAX_CHARS);
+        let (mut claim, fits) = (self.clone(), |claim: &Self| fits(&json(claim)));
         // What is left out is claimed whole: first the columns, and then the databases.
         if !fits(&claim) {
             claim.columns = None;
@@ -240,7 +256,15 @@ impl Claim {
         json(&claim)
     }
 
+    pub fn fits(&self) -> bool {
+        fits(&self.text())
+    }
+
     pub fn statement(&self, table: &ObjectName) -> String {
         ddl::set_property(table, &self.property(), &self.text())
     }
+}
+
+fn fits(text: &str) -> bool {
+    text.encode_utf16().count() <= MAX_CHARS
 }

@@ -15,6 +15,8 @@ tests![
     databases_may_differ_in_shape,
     a_setting_may_name_a_column_that_only_some_databases_have,
     columns_trade_names_once_for_all_databases,
+    whichever_database_goes_first_renames_for_all,
+    more_renames_than_a_claim_holds_are_refused,
     databases_that_would_write_the_same_rows_are_refused,
     two_jobs_cannot_have_one_database,
     a_name_is_text_wherever_it_goes,
@@ -213,6 +215,56 @@ fn columns_trade_names_once_for_all_databases(lab: &Lab) -> Outcome {
     lab.json(&["run", "--database", &all[1].name]).exits(0);
     assert_eq!(lab.run().total("updated"), 0);
     assert_eq!(lab.values("SELECT V, W FROM history.T ORDER BY Tenant"), "w a1 w b1 w c1");
+    Ok(())
+}
+
+fn whichever_database_goes_first_renames_for_all(lab: &Lab) -> Outcome {
+    let with_w = |ending| {
+        let database = tenant(lab, ending);
+        database.exec("ALTER TABLE T ADD W nvarchar(50) NOT NULL DEFAULT N'w'");
+        database
+    };
+    let job = |settings: &str| fleet(lab, &format!("{TENANT}history = 'history.*'\ndeletes = 'mark'\n{settings}"));
+    let goes_first = |database: &Database| {
+        lab.json(&["run", "--database", &database.name]).exits(0);
+        let later = lab.run();
+        assert!(later.total("updated") == 0 && !later.stderr.contains("sp_rename"), "{}", later.stderr);
+        assert_eq!(lab.target.count("sys.columns WHERE object_id = OBJECT_ID('T')"), 8);
+    };
+    let shown = |columns: &str| lab.values(&format!("SELECT {columns} FROM T WHERE ID = 1 ORDER BY Tenant"));
+    let _old = with_w("a");
+    job("");
+    lab.run();
+
+    let (new, added) = (with_w("b"), "load_column = 'Batch'\ndeleted_column = 'Gone'\n");
+    job(&format!("{added}rename = {{ V = 'W', W = 'V' }}"));
+    goes_first(&new);
+    assert_eq!(shown("V, W, Batch, Gone"), "w a1 1 <null> w b1 2 <null>");
+
+    // This one lacks a column, first as a new database and then as a known one.
+    let narrow = tenant(lab, "c");
+    job(added);
+    goes_first(&narrow);
+    assert_eq!(shown("V, W"), "a1 w b1 w c1 <null>");
+    job(&format!("{added}rename = {{ V = 'W', W = 'X' }}"));
+    goes_first(&narrow);
+    assert_eq!(shown("W, X"), "a1 w b1 w c1 <null>");
+    lab.text(&["verify"]).exits(0);
+    Ok(())
+}
+
+fn more_renames_than_a_claim_holds_are_refused(lab: &Lab) -> Outcome {
+    let database = tenant(lab, "a");
+    (0..70).for_each(|i| database.exec(&format!("ALTER TABLE T ADD C{i} int")));
+    let job = |columns| {
+        let renames: Vec<_> = (0..columns).map(|i| format!("C{i} = 'N{i:050}'")).collect();
+        fleet(lab, &format!("{TENANT}rename = {{ {} }}", renames.join(", ")));
+    };
+    job(70);
+    lab.run_fails(&["3,000 characters of `rename`"]);
+    assert!(!lab.target_has("T"));
+    job(48);
+    lab.run();
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Three databases of one job share a table through seeded histories. Between runs a setting, a database's
+//! A few databases of one job share a table through seeded histories. Between runs a setting, a database's
 //! shape or its rows change, and runs are killed, cover one database, or go in rounds.
 
 use std::time::Duration;
@@ -41,8 +41,8 @@ fn history(lab: &Lab, rng: &mut Rng) {
     for step in 0..10 {
         let (d, setting) = (rng.usize(..all.len()), rng.usize(..is_on.len()));
         match rng.u8(..8) {
-            0..=2 => is_on[setting] ^= true,
-            3 => drop(
+            0..=3 => is_on[setting] ^= true,
+            5 => drop(
                 all[d].try_exec(
                     rng.choice([
                         "ALTER TABLE T ADD N int",
@@ -53,8 +53,11 @@ fn history(lab: &Lab, rng: &mut Rng) {
                 ),
             ),
             4 => drop(all[d].try_exec(rng.choice(["CREATE INDEX ByV ON T (V)", "DROP INDEX ByV ON T"]).unwrap())),
-            5 if all.len() == 2 => all.push(tenant(lab, "a")),
             _ => {}
+        }
+        // A new database goes first, so it meets a new setting before those that know the old one.
+        if let Some(ending) = ["a", "d"].get(all.len() - 2).filter(|_| rng.u8(..5) == 0) {
+            all.push(tenant(lab, ending));
         }
         for database in &all {
             let (gone, id, value) = (rng.u8(1..6), rng.u8(1..6), rng.u16(..));

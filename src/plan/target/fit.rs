@@ -58,7 +58,8 @@ impl Fitting<'_> {
         let Self { earlier, settings, shape, copied, .. } = *self;
         let mut histories = self.histories.to_vec();
         let (mut target, mut changes) = (self.catalog.table(self.name).cloned(), Changes::default());
-        let reshaping = Reshaping { earlier, now: shape, settings, copied, database: &self.catalog.database };
+        let fleet = self.neighbours.fleet();
+        let reshaping = Reshaping { earlier, fleet, now: shape, settings, copied, database: &self.catalog.database };
         let renames = reshaping.renames(target.as_ref())?;
         for (table, is_target) in target.iter_mut().map(|t| (t, true)).chain(histories.iter_mut().map(|t| (t, false))) {
             reshaping.apply(table, &renames, is_target, &mut changes)?;

@@ -8,12 +8,14 @@ use crate::{
     job::Settings,
     plan::guards::{Hazard, Refusal},
     sql::{ColumnDef, ddl, same_name},
-    state::{Fill, Filling, Layout, Past, Renames, Shape, Wish},
+    state::{Claim, Fill, Filling, Layout, Past, Renames, Shape, Wish},
 };
 
 pub struct Reshaping<'a> {
     /// It is `None` for a target that we meet for the first time.
     pub earlier: Option<&'a Layout>,
+    /// The job's other databases have written the target under this claim.
+    pub fleet: Option<&'a Claim>,
     pub now: &'a Shape,
     pub settings: &'a Settings,
     /// The source columns that are copied now, with the types of their expressions.
@@ -26,19 +28,33 @@ impl Reshaping<'_> {
     pub fn renames(&self, target: Option<&Table>) -> Result<Renames, Refusal> {
         let has = |name: &str| target.is_some_and(|table| table.column(name).is_some());
         let names = self.copied.iter().map(|c| (c.def.name.as_str(), self.now.target_name(&c.def.name)));
-        let Some(earlier) = self.earlier else {
-            // A column under the source's name is that column, unless the target has both names or needs both.
-            let is_wanted = |old: &str| names.clone().any(|(_, new)| same_name(new, old));
-            let pairs = names.clone().filter(|(old, new)| has(old) && !has(new) && !is_wanted(old));
-            return Ok(Renames(pairs.map(|(old, new)| (old.to_owned(), new.to_owned())).collect()));
-        };
-        let was_copied = |(old, _): &(&str, &str)| earlier.columns.iter().any(|name| same_name(name, old));
-        let copied = names.map(|(source, new)| (earlier.shape.target_name(source), new)).filter(was_copied);
+        let own = self.earlier.iter().flat_map(|earlier| {
+            let was_copied = |(old, _): &(&str, &str)| earlier.columns.iter().any(|name| same_name(name, old));
+            names.clone().map(|(source, new)| (earlier.shape.target_name(source), new)).filter(was_copied)
+        });
+        // The first database to run renames for all, even if it is new or lacks the column.
+        let of_fleet = target.iter().flat_map(|table| &table.columns).filter_map(|c| {
+            let source = self.fleet?.source_of(&c.def.name)?;
+            let spelled = names.clone().find(|(name, _)| same_name(name, source)).map_or(source, |(name, _)| name);
+            Some((c.def.name.as_str(), self.now.target_name(spelled)))
+        });
+        // A column under the source's name is that column, unless the target has both names or needs both.
+        let is_wanted = |old: &str| names.clone().any(|(_, new)| same_name(new, old));
+        let found =
+            names.clone().filter(|(old, new)| self.earlier.is_none() && has(old) && !has(new) && !is_wanted(old));
+
+        let shape = self.earlier.map(|layout| &layout.shape);
+        let loads = self.fleet.and_then(|claim| claim.load_column.as_ref().or(claim.idle_load_column.as_ref()));
+        let marks = self.fleet.and_then(|claim| claim.deleted_column.as_ref());
         let added = [
-            earlier.shape.any_load_column().map(String::as_str).zip(self.settings.load_column()),
-            earlier.shape.deleted_column.as_deref().zip(self.settings.deleted_column()),
-        ];
-        let changed = copied.chain(added.into_iter().flatten()).filter(|(old, new)| !same_name(old, new));
+            (shape.and_then(Shape::any_load_column).or(loads), self.settings.load_column()),
+            (shape.and_then(|shape| shape.deleted_column.as_ref()).or(marks), self.settings.deleted_column()),
+        ]
+        .map(|(old, new)| old.map(String::as_str).zip(new));
+
+        let all = own.chain(of_fleet).chain(found).unique_by(|(old, _)| old.to_lowercase());
+        let all = all.unique_by(|(_, new)| new.to_lowercase()).chain(added.into_iter().flatten());
+        let changed = all.filter(|(old, new)| !same_name(old, new));
         let wanted = Renames(changed.map(|(old, new)| (old.to_owned(), new.to_owned())).collect());
         let renames = target.map_or(wanted.clone(), |table| possible(&wanted, table));
         let is_stuck = |(old, new): &(&str, &str)| !same_name(old, new) && has(old) && renames.of(old).is_none();
