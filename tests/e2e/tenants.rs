@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use stagecopy_kit::Database;
+use stagecopy_kit::{Database, Kind};
 
 use crate::{
-    fleet::{TENANT, fleet, tenant},
+    fleet::{fleet, tenant},
     interrupts::{kill, need_signals},
     lab::{Lab, Outcome, for_seeds, sorted, wait_until},
     paces::Rounds,
@@ -34,10 +34,19 @@ fn each_database_ends_equal_and_its_view_moves_only_with_it(lab: &Lab) -> Outcom
 
 fn history(lab: &Lab, rng: &mut Rng) {
     lab.target.let_readers_pass_writers();
-    let mut all = vec![tenant(lab, "b"), tenant(lab, "c")];
+    let join = |ending: &str| {
+        let database = tenant(lab, ending);
+        if lab.server.kind != Kind::Babelfish {
+            database.exec(&format!("ALTER DATABASE {} SET ALLOW_SNAPSHOT_ISOLATION ON", database.name));
+        }
+        database
+    };
+    let mut all = vec![join("b"), join("c")];
     // Babelfish has no compression.
     let mut is_on: Vec<_> =
         (0..SETTINGS.len() - usize::from(lab.server.sandbox.is_none())).map(|i| i == 0 || rng.u8(..4) == 0).collect();
+    // From this step on there is a second constant.
+    let with_region = rng.u8(..20);
     for step in 0..10 {
         let (d, setting) = (rng.usize(..all.len()), rng.usize(..is_on.len()));
         match rng.u8(..8) {
@@ -57,7 +66,7 @@ fn history(lab: &Lab, rng: &mut Rng) {
         }
         // A new database goes first, so it meets a new setting before those that know the old one.
         if let Some(ending) = ["a", "d"].get(all.len() - 2).filter(|_| rng.u8(..5) == 0) {
-            all.push(tenant(lab, ending));
+            all.push(join(ending));
         }
         for database in &all {
             let (gone, id, value) = (rng.u8(1..6), rng.u8(1..6), rng.u16(..));
@@ -66,10 +75,14 @@ fn history(lab: &Lab, rng: &mut Rng) {
         let settings: String =
             SETTINGS.iter().zip(&is_on).filter(|(_, is_on)| **is_on).map(|(line, _)| format!("{line}\n")).collect();
         let retention = if rng.u8(..4) == 0 { "history_retention = '1ms'" } else { "" };
+        let snapshot = rng.u8(..4) == 0;
+        let region = if step >= with_region { ", Region = 7" } else { "" };
+        let mark = if is_on[2] && rng.bool() { "deleted_column = 'Gone'\n" } else { "" };
+        let settings = format!("constants = {{ Tenant = '{{database}}'{region} }}\n{settings}{mark}");
         fleet(
             lab,
             &format!(
-                "{TENANT}history = 'history.*'\n{settings}[job]\nworkers = {}\nbatch_rows = 2\n{retention}",
+                "history = 'history.*'\n{settings}[job]\nworkers = {}\nbatch_rows = 2\n{retention}\nsnapshot = {snapshot}",
                 rng.u8(1..5)
             ),
         );
@@ -132,8 +145,11 @@ fn rows(database: &Database, table: &str, tenant: Option<&str>) -> Vec<Vec<Strin
     let has =
         |name| database.count(&format!("sys.columns WHERE object_id = OBJECT_ID('{table}') AND name = '{name}'")) > 0;
     let own = tenant.map(|name| format!(" AND Tenant = N'{name}'")).unwrap_or_default();
-    let (value, live) =
-        (if has("W") { "W" } else { "V" }, if has("DeletedDT") { "DeletedDT IS NULL" } else { "1 = 1" });
+    let value = if has("W") { "W" } else { "V" };
+    let live = ["DeletedDT", "Gone"]
+        .into_iter()
+        .find(|name| has(name))
+        .map_or("1 = 1".to_owned(), |name| format!("{name} IS NULL"));
     sorted(database.rows(&format!("SELECT ID, {value} FROM {table} WHERE {live}{own}")))
 }
 
