@@ -35,7 +35,7 @@ fn indexes(lab: &Lab) -> Vec<String> {
         "SELECT i.index_id, LOWER(CAST(c.name AS nvarchar(128))), x.is_included_column, x.is_descending_key FROM sys.indexes AS i \
          JOIN sys.index_columns AS x ON x.object_id = i.object_id AND x.index_id = i.index_id \
          JOIN sys.columns AS c ON c.object_id = x.object_id AND c.column_id = x.column_id \
-         WHERE i.object_id = OBJECT_ID('T') AND i.is_primary_key = 0 ORDER BY i.index_id, x.is_included_column, x.key_ordinal",
+         WHERE i.object_id = OBJECT_ID('T') AND i.is_primary_key = 0 ORDER BY i.index_id, x.is_included_column, x.key_ordinal, 2",
     );
     let column = |part: &Vec<String>| match (part[2].as_str(), part[3].as_str()) {
         ("1", _) => format!("({})", part[1]),
@@ -250,7 +250,7 @@ fn an_index_covers_through_a_view_what_it_covers_in_the_source(lab: &Lab) -> Out
     orders(lab);
     lab.target.let_readers_pass_writers();
     let (kept, publish) = (format!("{SOURCE}history = 'history.*'\ndeletes = 'mark'\n"), "publish = 'report.*'");
-    let (plain, covering) = ("region a (b)", "region a (b) (loadid) (deleteddt)");
+    let (plain, covering) = ("region a (b)", "region a (b) (deleteddt) (loadid)");
     for (eu, us, expected) in [("", "", plain), (publish, "", covering), (publish, publish, covering), ("", "", plain)]
     {
         job(lab, "EU", &(kept.clone() + eu));
