@@ -8,13 +8,13 @@ use crate::{
     server::Server,
     sql::{
         IndexDef,
-        switch::{IndexKind, IndexLayout, Layout},
+        switch::{IndexKind, Twin, TwinIndex},
     },
 };
 
 #[derive(Debug)]
 pub struct Partitioning {
-    pub layout: Layout,
+    pub layout: Twin,
     pub function: String,
     pub function_id: i64,
     pub partitions: u64,
@@ -93,7 +93,8 @@ impl Partitioning {
         partitions: &[PartitionRow],
         checks: Vec<CheckRow>,
     ) -> Option<Self> {
-        let (base, partition_column) = (indexes.first()?, table.partitioned_on.clone()?);
+        let base = indexes.first()?;
+        let partition_column = table.partitioned_on.clone()?;
         let index = |row: &IndexRow| {
             let parts = || parts.iter().filter(|part| part.index_id == row.index_id);
             let aligned = row.function_id == base.function_id
@@ -102,7 +103,7 @@ impl Partitioning {
                 partition.index_id == row.index_id
                     && matches!(partition.data_compression_desc.as_str(), "ROW" | "PAGE" | "COLUMNSTORE_ARCHIVE")
             });
-            Some(IndexLayout {
+            Some(TwinIndex {
                 kind: match row.kind {
                     index_kind::HEAP => IndexKind::Heap,
                     index_kind::CLUSTERED => IndexKind::Clustered,
@@ -125,7 +126,7 @@ impl Partitioning {
             })
         };
         Some(Self {
-            layout: Layout {
+            layout: Twin {
                 columns: table.columns.iter().map(|c| c.def.clone()).collect(),
                 indexes: indexes.iter().map(index).collect::<Option<_>>()?,
                 checks: checks.into_iter().map(|check| check.definition).collect::<Option<_>>()?,

@@ -85,7 +85,8 @@ impl Catalog {
             .collect();
         let foreign_keys: Vec<_> =
             keys.records()?.into_iter().filter_map(|row| parts.foreign_key(row, &tables)).collect();
-        let (database, is_whole) = (Database::new(database, dialect), foreign_keys.len() == keys.rows.len());
+        let database = Database::new(database, dialect);
+        let is_whole = foreign_keys.len() == keys.rows.len();
         Ok((
             Self::new(database, schemas.into_values().collect(), tables.into_values().collect(), foreign_keys),
             is_whole,
@@ -262,8 +263,9 @@ impl Parts {
         let declared = row.declared_type.as_deref().unwrap_or_default();
         let is_own_type = matches!(declared, "json" | "vector" | "geography" | "geometry" | "hierarchyid");
         let name = row.base_type.as_deref().filter(|_| !is_own_type).unwrap_or(declared);
-        let (length, precision, scale) =
-            (row.max_length.unwrap_or(0), row.precision.unwrap_or(0), row.scale.unwrap_or(0));
+        let length = row.max_length.unwrap_or(0);
+        let precision = row.precision.unwrap_or(0);
+        let scale = row.scale.unwrap_or(0);
         let scale = if in_view || row.is_computed { self.dialect.scale_of_expression(precision, scale) } else { scale };
         let ty = match row.encryption_type {
             Some(1..) => SqlType::Unsupported("Always Encrypted".to_owned()),
@@ -298,10 +300,8 @@ impl Parts {
     fn index(&self, row: &IndexRow) -> Option<Index> {
         let table = row.object_id;
         let parts = || self.index_columns.of(table).filter(|part| part.index_id == row.index_id);
-        let (keys, name) = (
-            || parts().filter(|part| part.key_ordinal > 0),
-            |part: &IndexColumnRow| self.column_name(table, part.column_id),
-        );
+        let keys = || parts().filter(|part| part.key_ordinal > 0);
+        let name = |part: &IndexColumnRow| self.column_name(table, part.column_id);
         let columns: Vec<_> = keys().map(name).collect::<Option<_>>()?;
         let def = IndexDef {
             keys: columns.iter().cloned().zip(keys().map(|part| part.is_descending_key)).collect(),
@@ -332,7 +332,8 @@ impl Parts {
 
     /// Returns `None` if this login cannot see both ends.
     fn foreign_key(&self, row: ForeignKeyRow, tables: &HashMap<i64, Table>) -> Option<ForeignKey> {
-        let (child, parent) = (tables.get(&row.parent_object_id)?, tables.get(&row.referenced_object_id)?);
+        let child = tables.get(&row.parent_object_id)?;
+        let parent = tables.get(&row.referenced_object_id)?;
         let parts = || self.key_columns.of(row.object_id);
         Some(ForeignKey {
             child: child.name.clone(),

@@ -44,7 +44,8 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    let (display, terminal) = (cli.display, logging::start(cli.display));
+    let display = cli.display;
+    let terminal = logging::start(cli.display);
     let screen = Screen { display, terminal: terminal.clone() };
     let place = Place::of_file(&cli.config);
     let outcome =
@@ -113,7 +114,8 @@ async fn execute(Cli { command, config, display }: Cli, screen: Screen) -> Resul
                 terminal,
                 last_round: None,
             };
-            let (job, stop) = (job(only)?, stop_on_signal()?);
+            let job = job(only)?;
+            let stop = stop_on_signal()?;
             ensure!(
                 !allow_mass_delete || job.databases.is_none() || job.only_databases.is_some(),
                 problem::names::mass_delete_needs_database()

@@ -68,7 +68,8 @@ impl Shown for Metrics {
             {
                 let database =
                     table.database.iter().map(|name| format!(",database=\"{}\"", label(name))).collect::<String>();
-                let (job, table) = (label(&self.0.job), label(&table.name));
+                let job = label(&self.0.job);
+                let table = label(&table.name);
                 let value = if value.is_finite() { value.to_string() } else { "+Inf".to_owned() };
                 writeln!(text, "stagecopy_table_{name}{{copy_job=\"{job}\"{database},table=\"{table}\"}} {value}").ok();
             }

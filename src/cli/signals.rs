@@ -6,7 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 /// The token is cancelled by Ctrl-C, and by what a scheduler or the system sends to stop a job.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (signal, stop) = (any_signal()?, CancellationToken::new());
+    let signal = any_signal()?;
+    let stop = CancellationToken::new();
     let trigger = stop.clone();
     tokio::spawn(async move {
         signal.await;
@@ -18,7 +19,8 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
 #[cfg(unix)]
 fn any_signal() -> io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -11,7 +11,8 @@ const SHOWN_MESSAGES: usize = 20;
 
 /// Groups items by a key, in the order in which each key first comes.
 pub fn grouped<T, K: std::hash::Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let (mut groups, mut places) = (Vec::<Vec<T>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<T>>::new();
+    let mut places = HashMap::new();
     for item in items {
         let place = *places.entry(key(&item)).or_insert(groups.len());
         groups.resize_with(groups.len().max(place + 1), Vec::new);
@@ -72,7 +73,8 @@ pub fn first_and_likewise<'a>(databases: impl Iterator<Item = &'a str>) -> Strin
 pub fn general(text: &str, database: Option<&str>) -> String {
     let Some(name) = database else { return text.to_owned() };
     let is_in_word = |c: Option<char>| c.is_some_and(|c| c.is_alphanumeric() || c == '_');
-    let (mut general, mut done) = (String::new(), 0);
+    let mut general = String::new();
+    let mut done = 0;
     for (at, _) in text.match_indices(name) {
         if !is_in_word(text[..at].chars().next_back()) && !is_in_word(text[at + name.len()..].chars().next()) {
             general.extend([&text[done..at], DATABASE]);

@@ -100,7 +100,7 @@ impl Shown for Report {
             table(["table", "mode", "status", ">read", ">inserted", ">updated", ">deleted", ">audited", ">time"], rows);
         let retired = self.tables.iter().filter(|t| t.status == Status::Skipped && t.error.is_none()).count();
         let due = self.tables.len() - retired;
-        let time = format!("{:.1}s ({:.1}s on the source)", self.seconds, self.receipt.source_seconds);
+        let time = format!("{:.1}s ({:.1}s on the source)", self.seconds, self.source_cost.source_seconds);
         let held_back = self.tables.iter().filter(|t| t.published == Some(false)).collect_vec();
         let notes = match some_of(held_back.iter().filter_map(|t| t.database())) {
             _ if held_back.is_empty() => notes,

@@ -38,7 +38,8 @@ impl Matching {
 
     /// Takes in one row of the source, and says whether the target lacks it.
     pub fn is_missing(&mut self, hash: i64) -> bool {
-        let (buckets, bucket) = (self.buckets, self.buckets.of_hash(hash));
+        let buckets = self.buckets;
+        let bucket = self.buckets.of_hash(hash);
         let (rows, total) = self.seen.entry(bucket).or_default();
         *rows += 1;
         *total += buckets.hash.term(hash);
@@ -89,7 +90,8 @@ mod tests {
             let buckets = Buckets::of(&TableMapping::default(), RowHash::Sha256OfBytes, rng.u64(..100));
             let hashes = [i64::MIN, i64::MAX, 0, 1, -1, 8, -8, 9, rng.i64(..)];
             let mut bag = || (0..rng.usize(..20)).map(|_| hashes[rng.usize(..hashes.len())]).collect_vec();
-            let (mut source, mut target) = (bag(), bag());
+            let mut source = bag();
+            let mut target = bag();
             let common: usize = source
                 .iter()
                 .counts()
@@ -100,7 +102,8 @@ mod tests {
             let mut matching =
                 Matching::new(buckets, target.iter().counts().into_iter().map(|(&hash, n)| (hash, n as u32)).collect());
             source.sort_by_key(|&hash| buckets.of_hash(hash));
-            let (mut missing, mut surplus) = (Vec::new(), Vec::new());
+            let mut missing = Vec::new();
+            let mut surplus = Vec::new();
             for &hash in &source {
                 missing.extend(matching.is_missing(hash).then_some(hash));
                 if rng.bool() {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     sql::{Key, KeyRange, Row, RowHash, Salt, Side, Statement, Summing, read::Selection},
-    transfer::{Change, Reader},
+    transfer::{ChangedRow, Reader},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Depth {
 #[derive(Default)]
 pub struct Chunk {
     /// These rows of the source are missing or differ in the target, and were read whole.
-    pub changes: Vec<Change>,
+    pub changes: Vec<ChangedRow>,
     /// Of these, only the keys were read.
     pub keys: Vec<Key>,
     /// Only the target has these. Each is a row of the key columns.
@@ -84,7 +84,8 @@ impl Comparison {
         let mut comparison = Self { source, target, depth, tagged, deadline: None, ranges: None, look: None };
         match comparison.summing() {
             Some(summing) => {
-                let (source, target) = (comparison.source.clone(), comparison.target.clone());
+                let source = comparison.source.clone();
+                let target = comparison.target.clone();
                 comparison.ranges = Some(Ranges::new(source, target, summing, range, is_small));
             }
             None => comparison.look = Some(comparison.look_closer(range, End::Last, None)),

@@ -32,9 +32,11 @@ pub async fn compare_bags(source: &Reader, target: &Reader, shown: usize) -> Res
     let (wanted, held) = tokio::try_join!(digest(source), digest(target))?;
     let mut found =
         BagDifference { rows: wanted.iter().map(|(rows, _)| rows).sum(), is_exact: true, ..Default::default() };
-    let (mut is_listed, mut listed_rows) = (vec![false; BUCKETS], 0);
+    let mut is_listed = vec![false; BUCKETS];
+    let mut listed_rows = 0;
     for bucket in (0..BUCKETS).filter(|&bucket| wanted[bucket] != held[bucket]) {
-        let (wanted, held) = (wanted[bucket].0, held[bucket].0);
+        let wanted = wanted[bucket].0;
+        let held = held[bucket].0;
         if listed_rows < MOST_LISTED {
             is_listed[bucket] = true;
             listed_rows += held.max(1);
@@ -88,7 +90,8 @@ async fn digest(reader: &Reader) -> Result<Vec<(u64, u64)>> {
 }
 
 async fn each_row(reader: &Reader, mut take: impl FnMut(u128, Row)) -> Result<()> {
-    let (mut feed, mut hasher) = (reader.rows(&Selection::default(), &KeyRange::default()), Xxh3::new());
+    let mut feed = reader.rows(&Selection::default(), &KeyRange::default());
+    let mut hasher = Xxh3::new();
     while let Some(row) = feed.next().await? {
         hasher.reset();
         // Each value is hashed with its kind and its end, so ('ab', 'c') is not ('a', 'bc').

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     sql::{Key, KeyRange, Row, TableMapping, read::Selection},
-    transfer::{Change, Feed, Limit, Reader},
+    transfer::{ChangedRow, Feed, Limit, Reader},
 };
 
 const STRETCH_ROWS: usize = 25_000;
@@ -20,7 +20,7 @@ const EXTRA_ROWS: usize = 4_000;
 
 #[derive(Debug, Default)]
 pub struct Differences {
-    pub changes: Vec<Change>,
+    pub changes: Vec<ChangedRow>,
     /// The keys of rows that only the target has, as rows of the key columns.
     pub extra: Vec<Row>,
     /// With these, all differences up to this key have been returned. It is not set at the end of the range.
@@ -42,7 +42,7 @@ pub struct Listing {
 
 struct Stretch {
     /// A row is taken out once the target has shown it equal.
-    rows: Vec<Option<Change>>,
+    rows: Vec<Option<ChangedRow>>,
     /// Where the target's next row is expected.
     next: usize,
     /// The map is made only once the two sides are out of step.
@@ -52,7 +52,7 @@ struct Stretch {
 
 impl Stretch {
     /// The source's row with the key of this one.
-    fn counterpart(&mut self, row: &Row, mapping: &TableMapping) -> Option<&mut Option<Change>> {
+    fn counterpart(&mut self, row: &Row, mapping: &TableMapping) -> Option<&mut Option<ChangedRow>> {
         let expected = self.rows.get(self.next).and_then(Option::as_ref);
         if !expected.is_some_and(|change| mapping.key.iter().all(|&c| change.row[c] == row[c])) {
             let keys = self.rows.iter().zip(0..).filter_map(|(slot, i)| Some((mapping.key_of(&slot.as_ref()?.row), i)));
@@ -88,7 +88,9 @@ impl Listing {
         let statement = self.target.select(&self.in_target).within(&range).page(page);
         let mut connection = self.target.connect().await?;
         let mut rows = connection.stream(&statement).await?;
-        let (mut differences, mut seen, mut last) = (Differences::default(), 0, None);
+        let mut differences = Differences::default();
+        let mut seen = 0;
+        let mut last = None;
         while let Some(row) = rows.next().await? {
             match stretch.counterpart(&row, mapping) {
                 Some(slot @ Some(_)) if slot.as_ref().is_some_and(|change| change.row == row) => *slot = None,
@@ -125,7 +127,7 @@ impl Listing {
         };
 
         let width = mapping.columns.len() + usize::from(self.in_target.tag.is_some());
-        let rows = rows.into_iter().map(|row| Some(Change::missing(row, width))).collect();
+        let rows = rows.into_iter().map(|row| Some(ChangedRow::missing(row, width))).collect();
         Ok(Stretch { rows, next: 0, places: None, through })
     }
 }

@@ -44,8 +44,10 @@ impl Ranges {
     pub async fn next(&mut self, wanted: Option<u64>) -> Result<Option<(KeyRange, Sums)>> {
         let Some(mut range) = self.rest.take() else { return Ok(None) };
         let by_link = (self.target.max_page_rows.get() as u64).saturating_mul(4);
-        let (size, end) = (self.rows.map(|rows| rows.min(by_link)), range.through.clone());
-        let (most, mut uncut) = (size.map(|rows| rows * 2), vec![Side::Source, Side::Target]);
+        let size = self.rows.map(|rows| rows.min(by_link));
+        let end = range.through.clone();
+        let most = size.map(|rows| rows * 2);
+        let mut uncut = vec![Side::Source, Side::Target];
         let mut cutter = self.cut_on.or(wanted.and(Some(Side::Target)));
         loop {
             if let Some((side, rows)) = cutter.zip(size.into_iter().chain(wanted).min()) {

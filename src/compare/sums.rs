@@ -58,7 +58,8 @@ impl Sums {
 
     fn between(ours: Vec<Bucket>, theirs: Vec<Bucket>) -> Self {
         let by_number = |buckets: Vec<Bucket>| buckets.into_iter().map(|b| (b.bucket, b)).collect::<BTreeMap<_, _>>();
-        let (ours, theirs) = (by_number(ours), by_number(theirs));
+        let ours = by_number(ours);
+        let theirs = by_number(theirs);
         // The bytes may differ between equal values of different types.
         let differs =
             |i: &usize| ours.get(i).map(|b| (b.row_count, &b.total)) != theirs.get(i).map(|b| (b.row_count, &b.total));

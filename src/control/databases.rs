@@ -152,7 +152,8 @@ impl Control {
     pub async fn set_standings(&self, target: &Server, standings: &[(String, Option<DatabaseStanding>)]) -> Result<()> {
         let table = self.names.quoted();
         for standings in standings.chunks(500) {
-            let (mut params, mut script) = (Params::default(), String::new());
+            let mut params = Params::default();
+            let mut script = String::new();
             for (name, standing) in standings {
                 let name = params.bind(name.as_str());
                 // The target's collation may take the names of two databases for one.
@@ -173,7 +174,8 @@ impl Control {
     /// Says why this database has no control row, for `status`.
     pub async fn record_never_copied(&self, target: &Server, why: &str) -> Result<()> {
         let mut params = Params::default();
-        let (why, database) = (params.bind(why), params.bind(self.source_database()));
+        let why = params.bind(why);
+        let database = params.bind(self.source_database());
         let text = format!("UPDATE {} SET LastError = {why} WHERE SourceDatabase = {database}", self.names.quoted());
         Ok(target.connect().await?.execute(params.finish(text)).await?)
     }

@@ -25,7 +25,7 @@ pub async fn adopt_claims(
         if table.is_view || !is_control_table(table) || !is_foreign(&table.name) {
             continue;
         }
-        match Control::new(&table.name).read_claims(target).await {
+        match Control::new(&table.name).read_owners(target).await {
             Ok(rows) => records.adopt(&rows, catalog),
             // A job whose control table this login may not read cannot be known until it has run.
             Err(error) if error.downcast_ref().is_some_and(Error::is_denial) => {}

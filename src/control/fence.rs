@@ -35,7 +35,9 @@ impl Fence {
     }
 
     fn update(&self, assignments: &str) -> String {
-        let (table, id, token) = (self.control.table.quoted(), self.id, &self.token);
+        let table = self.control.table.quoted();
+        let id = self.id;
+        let token = &self.token;
         format!(
             "UPDATE {table} SET {assignments} WHERE ID = {id} AND RunToken LIKE '{token}%';\n\
              IF @@ROWCOUNT = 0 THROW {}, 'this run lost its lock and another has taken over, so it wrote nothing more', 1;\n",
@@ -56,7 +58,8 @@ impl Fence {
             "RunToken = '{}', StartedDT = COALESCE(StartedDT, GETDATE()), LastTurnUtc = SYSUTCDATETIME()",
             attempt.token
         ));
-        let (table, id) = (self.control.table.quoted(), self.id);
+        let table = self.control.table.quoted();
+        let id = self.id;
         let text = format!(
             "{update}SELECT SyncState AS json, CurrentToUtc AS current_to FROM {table} WHERE ID = {id};\n{}",
             probe.text
@@ -104,7 +107,8 @@ impl Fence {
 
     /// The same table of the job's other databases has lost values. Each is current to no time until it has been compared.
     pub fn withdraw_namesakes(&self, table: &ObjectName) -> Statement {
-        let (mut params, control) = (Params::default(), self.control.table.quoted());
+        let mut params = Params::default();
+        let control = self.control.table.quoted();
         let namesakes = format!("LOWER(SourceName) = LOWER({}) AND ID <> {}", params.bind(table.quoted()), self.id);
         let mut text =
             format!("UPDATE {control} SET CurrentToUtc = NULL, Reload = COALESCE(Reload, N'[]') WHERE {namesakes};\n");

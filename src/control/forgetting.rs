@@ -62,7 +62,8 @@ impl Forgetting<'_> {
         let Self { control, target, catalog, .. } = *self;
         for ids in self.ids().chunks(2000) {
             let mut connection = target.connect().await?;
-            let (table, listed) = (control.table.quoted(), ids.iter().join(", "));
+            let table = control.table.quoted();
+            let listed = ids.iter().join(", ");
             connection.begin(&format!("UPDATE {table} SET LastOutcome = 'forgetting' WHERE ID IN ({listed});")).await?;
             let releases =
                 [Readiness(control).release_rows(catalog, ids), Publication(control).release_rows(catalog, ids)];
@@ -124,7 +125,9 @@ impl Forgetting<'_> {
     }
 
     async fn rewrite_entries(&self, own: &[LogEntry], others: &[LogEntry]) -> Result<()> {
-        let (log, mut params, mut script) = (self.control.log.quoted(), Params::default(), String::new());
+        let log = self.control.log.quoted();
+        let mut params = Params::default();
+        let mut script = String::new();
         if !own.is_empty() {
             script += &format!("DELETE FROM {log} WHERE LogID IN ({});\n", own.iter().map(|entry| entry.id).join(", "));
         }

@@ -57,7 +57,9 @@ struct HolderRow {
 impl Holder {
     /// Names it for a message, as in "`run` on etl1 (process 4711, since 2026-03-02 10:30:00 UTC)".
     pub fn summary(&self) -> Option<String> {
-        let (command, host, process) = (self.command.as_ref()?, self.host.as_ref()?, self.process_id?);
+        let command = self.command.as_ref()?;
+        let host = self.host.as_ref()?;
+        let process = self.process_id?;
         Some(format!("`{command}` on {host} (process {process}, since {} UTC)", self.started?.format("%F %T")))
     }
 }

@@ -40,7 +40,8 @@ impl Asker {
 impl Lock {
     /// Takes a job's lock, and says in the same request who has it now.
     pub async fn acquire(target: &Server, control: &Control, asker: Asker) -> Result<Self> {
-        let (name, waiting) = (LockName::of(target, &control.table), LockName::of_waiting(target, &control.table));
+        let name = LockName::of(target, &control.table);
+        let waiting = LockName::of_waiting(target, &control.table);
         let mut params = Params::default();
         let mut request = name.request("@lock", Mode::Exclusive, "Session", WAIT_FOR_A_DEAD_RUN);
         request += &format!("IF @lock >= 0 {}", control.replace_holder(target, asker.command, &mut params));
@@ -50,7 +51,8 @@ impl Lock {
         }
         let request = params.finish(request + "SELECT ISNULL(@lock, -1);");
 
-        let (mut connection, started) = (target.connect().await?, Instant::now());
+        let mut connection = target.connect().await?;
+        let started = Instant::now();
         connection.reserve();
         if connection.value::<i64>(request.clone()).await? >= 0 {
             return Ok(Self { connection, name });

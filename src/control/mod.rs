@@ -29,5 +29,5 @@ pub use readiness::{Readiness, Ready, Uncopied};
 pub use records::{Glance, RecordRows, read_records};
 pub use retirement::{Retired, Retirement};
 pub use run_log::{Closing, LoggedRun, Outcome, PastRun, RunLog};
-pub use schema::{check_layouts, create_tables};
+pub use schema::{create_tables, refuse_foreign_tables};
 pub use target_lock::{Alters, RecordWrite, TargetLock};

@@ -84,7 +84,8 @@ impl Control {
 
     /// This condition holds unless a later run of the job has begun, which means that this one has lost its lock.
     pub(super) fn is_latest(&self, load: &Load, params: &mut Params) -> String {
-        let (windows, table) = (self.windows.quoted(), params.bind(self.table.quoted()));
+        let windows = self.windows.quoted();
+        let table = params.bind(self.table.quoted());
         format!("NOT EXISTS (SELECT 1 FROM {windows} AS w WHERE w.LoadID > {} AND w.ControlTable = {table})", load.id)
     }
 }

@@ -56,7 +56,8 @@ impl Publication<'_> {
     /// Gives a table its row, or takes that away. The row of a retired job with the same rows is taken over
     /// with its load, unless `is_continued` is false, so that reports go on.
     pub fn register(&self, control_id: i64, layout: &Layout, is_continued: bool) -> Statement {
-        let (table, mut params) = (self.table().quoted(), Params::default());
+        let table = self.table().quoted();
+        let mut params = Params::default();
         let own = self.rows_of(&[control_id], &mut params);
         let Some(view) = &layout.reporting.view else {
             return params.finish(format!("DELETE FROM {table} WHERE {own};"));
@@ -71,7 +72,8 @@ impl Publication<'_> {
             .iter()
             .zip(&values)
             .map(|(column, value)| format!(" AND ({column} IS NULL OR LOWER({column}) = LOWER({value}))"));
-        let (name, control) = (params.bind(view::key(&view.name)), params.bind(self.0.table.quoted()));
+        let name = params.bind(view::key(&view.name));
+        let control = params.bind(self.0.table.quoted());
         let replaced = format!("({own}) OR (ViewName = {name}{})", overlap.format(""));
         let [columns, values] = [columns, values].map(|list| list.iter().map(|item| format!(", {item}")).join(""));
         let kept = |column| {

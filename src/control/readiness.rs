@@ -49,7 +49,8 @@ impl Readiness<'_> {
                 table.quoted()
             )
         };
-        let (held, mut changes) = (catalog.table(&table), Vec::new());
+        let held = catalog.table(&table);
+        let mut changes = Vec::new();
         let unless_there = |name: &ObjectName, create: String| {
             catalog
                 .table(name)
@@ -92,7 +93,7 @@ impl Readiness<'_> {
         let constants = layout.shaping.constants.iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
         let [control, name, constants] =
             [self.0.table.quoted(), target.to_string(), constants].map(|text| params.bind(text));
-        let history_from = layout.past.first_load().map_or("NULL".to_owned(), |load| load.to_string());
+        let history_from = layout.history_range.first_load().map_or("NULL".to_owned(), |load| load.to_string());
         let complete = if state.fills().iter().any(|fill| fill.with == Filling::FirstLoad) { 0 } else { load - 1 };
         let database = params.bind(self.0.source_database());
         let rows = format!("SELECT 1 FROM {progress} WHERE TargetTable = {name}");
@@ -117,7 +118,8 @@ impl Readiness<'_> {
     pub(super) fn advance(&self, load: &Load, tables: &[Ready]) -> Statement {
         let ([progress, ..], control, mut params) =
             (self.objects().map(|name| name.quoted()), self.0.table.quoted(), Params::default());
-        let (ours, is_latest) = (params.bind(control.as_str()), self.0.is_latest(load, &mut params));
+        let ours = params.bind(control.as_str());
+        let is_latest = self.0.is_latest(load, &mut params);
         let by_target = tables.iter().map(|table| (table.target.as_str(), table.control_id)).into_group_map();
         let mut updates = by_target.into_iter().sorted().map(|(target, ids)| {
             format!(
@@ -141,7 +143,8 @@ impl Readiness<'_> {
             let ours = params.bind(self.0.table.quoted());
             let mut script = if i == 0 { self.drop_stand_ins(&ours) } else { String::new() };
             for Uncopied { target, database } in targets {
-                let (target, database) = (params.bind(target.to_string()), params.bind(database.as_str()));
+                let target = params.bind(target.to_string());
+                let database = params.bind(database.as_str());
                 script += &format!(
                     "INSERT INTO {progress} (TargetTable, Constants, ControlTable, ControlID, {SOURCE_DATABASE}, CompleteThroughLoadID, {HISTORY_FROM})
                      SELECT TargetTable, N'not copied yet', {ours}, 0, {database}, MAX(CompleteThroughLoadID), MAX({HISTORY_FROM}) FROM {progress}
@@ -159,7 +162,8 @@ impl Readiness<'_> {
         let [progress, ..] = self.objects();
         catalog.table(&progress)?.column(SOURCE_DATABASE)?;
         let mut params = Params::default();
-        let (ours, database) = (params.bind(self.0.table.quoted()), params.bind(database));
+        let ours = params.bind(self.0.table.quoted());
+        let database = params.bind(database);
         Some(params.finish(format!(
             "UPDATE {} SET {SOURCE_DATABASE} = NULL WHERE ControlID = 0 AND ControlTable = {ours} AND LOWER({SOURCE_DATABASE}) = LOWER({database});",
             progress.quoted()
@@ -187,7 +191,8 @@ impl Readiness<'_> {
             return None;
         }
         let mut params = Params::default();
-        let (control, ids) = (params.bind(self.0.table.quoted()), control_ids.iter().join(", "));
+        let control = params.bind(self.0.table.quoted());
+        let ids = control_ids.iter().join(", ");
         let rows = format!("FROM {} WHERE ControlTable = {control} AND ControlID IN ({ids})", progress.quoted());
         Some(params.finish(format!("IF EXISTS (SELECT 1 {rows}) DELETE {rows};")))
     }

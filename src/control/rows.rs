@@ -32,8 +32,8 @@ impl Control {
         self.select(target, |_| true).await
     }
 
-    /// Reads only what says whose target a table is, which every format has.
-    pub(super) async fn read_claims(&self, target: &Server) -> Result<ControlRows> {
+    /// Reads only the columns that say which source each target belongs to. Every format has those.
+    pub(super) async fn read_owners(&self, target: &Server) -> Result<ControlRows> {
         self.select(target, |column| ["ID", "SourceObject", "SourceName", "IsDeleted", "SyncState"].contains(&column))
             .await
     }
@@ -107,7 +107,8 @@ impl Control {
     pub async fn register(&self, target: &Server, tables: &[&Planned], source: &SourceIdentity) -> Result<()> {
         for tables in tables.chunks(300) {
             let mut params = Params::default();
-            let (database, source) = (params.bind(self.source_database()), params.bind(serde_json::to_string(source)?));
+            let database = params.bind(self.source_database());
+            let source = params.bind(serde_json::to_string(source)?);
             let mut values = tables.iter().map(|table| {
                 let kind = if table.plan().is_some_and(|plan| plan.source.is_view) { "View" } else { "Table" };
                 let name = params.bind(table.name.quoted());

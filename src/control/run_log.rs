@@ -38,7 +38,7 @@ pub struct Outcome<'a> {
 #[derive(Default)]
 pub struct Closing<'a> {
     pub outcome: &'a str,
-    pub receipt: SourceCost,
+    pub source_cost: SourceCost,
     pub ready: &'a [Ready],
     pub uncopied: &'a [Uncopied],
     /// This earlier round changed nothing, and the row of this one takes its place.
@@ -86,7 +86,8 @@ impl RunLog<'_> {
         from: Option<NaiveDateTime>,
         end: DateTime<FixedOffset>,
     ) -> Result<Load> {
-        let (windows, token) = (self.0.windows.quoted(), uuid::Uuid::new_v4().to_string());
+        let windows = self.0.windows.quoted();
+        let token = uuid::Uuid::new_v4().to_string();
         let numbers_itself =
             catalog.table(&self.0.windows).and_then(|table| table.column("LoadID")).is_none_or(|id| id.def.identity);
         let (id_column, id) = match numbers_itself {
@@ -96,11 +97,10 @@ impl RunLog<'_> {
         let mut params = Params::default();
         // A job's first run has taken the lock before there was a table to say so.
         let holder = self.0.add_holder(target, "run", &mut params);
-        let (ours, run) = (params.bind(self.0.table.quoted()), params.bind(token.as_str()));
-        let (from, to) = (
-            params.bind(from.map_or(DateTime::UNIX_EPOCH.naive_utc(), within_datetime)),
-            params.bind(end.naive_local()),
-        );
+        let ours = params.bind(self.0.table.quoted());
+        let run = params.bind(token.as_str());
+        let from = params.bind(from.map_or(DateTime::UNIX_EPOCH.naive_utc(), within_datetime));
+        let to = params.bind(end.naive_local());
         let text = format!(
             "{holder}UPDATE {windows} SET Outcome = 'interrupted' WHERE Outcome = 'running'
              AND LoadID = (SELECT TOP (1) LoadID FROM {windows} WHERE ControlTable = {ours} ORDER BY LoadID DESC);
@@ -114,8 +114,9 @@ impl RunLog<'_> {
 
     /// Writes each table's result, and the run's. Doing so twice changes nothing.
     pub async fn close(&self, target: &Server, load: &Load, tables: &[Outcome<'_>], run: &Closing<'_>) -> Result<()> {
-        let (Load { id, token, .. }, Closing { outcome, receipt, .. }) = (load, run);
-        let (mut connection, windows) = (target.connect().await?, self.0.windows.quoted());
+        let (Load { id, token, .. }, Closing { outcome, source_cost, .. }) = (load, run);
+        let mut connection = target.connect().await?;
+        let windows = self.0.windows.quoted();
         if !connection
             .begin(&format!("SELECT 1 FROM {windows} WHERE LoadID = {id} AND FinishedUtc IS NOT NULL"))
             .await?
@@ -134,9 +135,9 @@ impl RunLog<'_> {
         }
         let millis = |seconds: f64| (seconds * 1000.0) as u64;
         let [time, cpu, reads] = [
-            Some(millis(receipt.source_seconds)),
-            receipt.source_cpu_seconds.map(millis),
-            receipt.source_logical_reads,
+            Some(millis(source_cost.source_seconds)),
+            source_cost.source_cpu_seconds.map(millis),
+            source_cost.source_logical_reads,
         ]
         .map(|figure| figure.map_or("NULL".to_owned(), |figure| figure.to_string()));
         let mut close = format!(
@@ -180,14 +181,19 @@ impl RunLog<'_> {
         let (Load { id, token, .. }, control, log) = (load, self.0.table.quoted(), self.0.log.quoted());
         for tables in tables.chunks(250) {
             let mut params = Params::default();
-            let (database, mut entries, mut results) = (params.bind(self.0.source_database()), Vec::new(), Vec::new());
+            let database = params.bind(self.0.source_database());
+            let mut entries = Vec::new();
+            let mut results = Vec::new();
             for table in tables {
-                let (status, error) = (table.status, params.bind(table.error.map(|error| error.text.as_str())));
+                let status = table.status;
+                let error = params.bind(table.error.map(|error| error.text.as_str()));
                 let notes = params.bind((!table.notes.is_empty()).then(|| table.notes.join("\n")));
                 if table.is_logged {
-                    let (name, mode, rows) =
-                        (params.bind(table.name), params.bind(table.mode.clone()), table.rows.iter().join(", "));
-                    let (time, source_time) = (table.milliseconds, table.source_milliseconds);
+                    let name = params.bind(table.name);
+                    let mode = params.bind(table.mode.clone());
+                    let rows = table.rows.iter().join(", ");
+                    let time = table.milliseconds;
+                    let source_time = table.source_milliseconds;
                     let code = table.error.map_or("NULL".to_owned(), |error| format!("'{}'", error.code));
                     entries.push(format!("({id}, {database}, {name}, {mode}, '{status}', {rows}, {time}, {source_time}, {error}, {code}, {notes})"));
                 }
@@ -261,7 +267,8 @@ impl RunLog<'_> {
 
     /// Deletes the log of runs that began longer ago than `retention`, a little at a time.
     pub async fn prune_log(&self, target: &Server, retention: Duration) -> Result<()> {
-        let (log, minutes) = (self.0.log.quoted(), retention.as_secs().div_ceil(60));
+        let log = self.0.log.quoted();
+        let minutes = retention.as_secs().div_ceil(60);
         // The rows of still older runs may have been deleted from `LoadWindowControl`.
         let last_old = format!(
             "SELECT MAX(LoadID) FROM {} WHERE StartedUtc < DATEADD(minute, -{minutes}, SYSUTCDATETIME())",
@@ -286,7 +293,9 @@ impl RunLog<'_> {
             DateTime::from_timestamp_millis(cutoff).unwrap_or_default().naive_utc(),
             &SqlType::DateTime2(3),
         );
-        let (windows, ended, own) = (self.0.windows.quoted(), "COALESCE(FinishedUtc, StartedUtc)", load.id);
+        let windows = self.0.windows.quoted();
+        let ended = "COALESCE(FinishedUtc, StartedUtc)";
+        let own = load.id;
         let text = format!(
             "DECLARE @young bigint = (SELECT TOP (1) LoadID FROM {windows} WHERE LoadID > {known} AND (LoadID = {own} OR {ended} >= {cutoff}) ORDER BY LoadID);
              SELECT MAX(LoadID) FROM {windows} WHERE LoadID > {known} AND LoadID < @young AND {ended} < {cutoff};"
@@ -297,7 +306,9 @@ impl RunLog<'_> {
     /// Returns the newest entry of each of so many tables. Only the end of the log is read, however long it is.
     pub async fn last_logged(&self, target: &Server, catalog: &Catalog, tables: usize) -> Result<Vec<LoggedRun>> {
         let Some(table) = catalog.table(&self.0.log) else { return Ok(Vec::new()) };
-        let (log, cost, newest) = (self.0.log.quoted(), later_columns(table), 50_000.max(2 * tables));
+        let log = self.0.log.quoted();
+        let cost = later_columns(table);
+        let newest = 50_000.max(2 * tables);
         let keys = if table.column("SourceDatabase").is_some() { "SourceDatabase, SourceName" } else { "SourceName" };
         let query = format!(
             "SELECT SourceName AS source_name, RowsRead AS rows_read, RowsInserted AS rows_inserted, RowsUpdated AS rows_updated, \

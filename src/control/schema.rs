@@ -149,7 +149,7 @@ fn definitions(control: &Control) -> impl Iterator<Item = (&ObjectName, TableDef
 }
 
 /// Fails if one of our names belongs to a table of another kind, which must not be altered.
-pub fn check_layouts(control: &Control, catalog: &Catalog) -> Result<()> {
+pub fn refuse_foreign_tables(control: &Control, catalog: &Catalog) -> Result<()> {
     for (name, definition) in definitions(control) {
         let Some(table) = catalog.table(name) else { continue };
         let missing =
@@ -191,7 +191,8 @@ impl Control {
 impl TableDefinition {
     /// Does nothing if another job has made the change meanwhile.
     fn change(&self, name: &ObjectName, catalog: &Catalog) -> Option<Statement> {
-        let (existing, table) = (catalog.table(name), name.quoted());
+        let existing = catalog.table(name);
+        let table = name.quoted();
         let mut params = Params::default();
         let id = format!("OBJECT_ID({})", params.bind(table.as_str()));
         let missing =

@@ -21,9 +21,9 @@ use crate::{
 };
 
 /// A writer soon gives way, since it may hold other locks that a change is waiting for.
-const WRITER_WAITS: Duration = Duration::from_secs(2);
+const WRITER_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A change waits for the batches that are open. No report queues up behind it meanwhile.
-const CHANGE_WAITS: Duration = Duration::from_secs(30);
+const CHANGE_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One shared target, as a plan knows it.
 #[derive(Debug, Clone)]
@@ -39,12 +39,12 @@ impl TargetLock {
 
     /// Writes the start of a transaction that writes rows.
     pub fn for_writing(&self) -> String {
-        self.name.take(Mode::Shared, WRITER_WAITS) + &expect(&self.record, "Version", self.record.version)
+        self.name.take(Mode::Shared, WRITER_LOCK_TIMEOUT) + &expect(&self.record, "Version", self.record.version)
     }
 
     /// Writes the start of a transaction that keeps all writers out.
     pub fn for_offline_build(&self) -> String {
-        self.name.take(Mode::Exclusive, CHANGE_WAITS) + &self.expect_same_record()
+        self.name.take(Mode::Exclusive, CHANGE_LOCK_TIMEOUT) + &self.expect_same_record()
     }
 
     pub fn expect_same_record(&self) -> String {
@@ -56,7 +56,7 @@ impl TargetLock {
         let RecordVersion { place: RecordPlace { table, id }, revision, .. } = &self.record;
         format!(
             "{}UPDATE {} SET Revision = Revision WHERE ID = {} AND Revision = {revision};\n{}",
-            self.name.take(Mode::Shared, CHANGE_WAITS),
+            self.name.take(Mode::Shared, CHANGE_LOCK_TIMEOUT),
             table.quoted(),
             literal(*id),
             stale_if("@@ROWCOUNT = 0")
@@ -137,14 +137,14 @@ impl RecordWrite {
 
         // Even a change to the record alone has to wait for an ALTER, which it would otherwise make stale at its very end.
         let (mode, wait) = if is_altered || update.has_outdated_property() {
-            (Mode::Exclusive, CHANGE_WAITS)
+            (Mode::Exclusive, CHANGE_LOCK_TIMEOUT)
         } else {
-            (Mode::Shared, WRITER_WAITS)
+            (Mode::Shared, WRITER_LOCK_TIMEOUT)
         };
         let names = update.tables().map(|table| LockName::of_target(target, &table.name)).sorted();
         let mut begin: String = names.map(|name| name.take(mode, wait)).collect();
         if alters == Alters::Database {
-            begin += &LockName::of_definitions(target).take(Mode::Exclusive, CHANGE_WAITS);
+            begin += &LockName::of_definitions(target).take(Mode::Exclusive, CHANGE_LOCK_TIMEOUT);
         }
         begin.extend(update.earlier.iter().map(|earlier| expect(earlier, "Revision", earlier.revision)));
         begin.extend(update.tables().filter(|table| table.is_outdated).map(expect_same_property));
@@ -196,7 +196,9 @@ fn set_property(table: &ClaimedTable, property: &Property) -> String {
 
 fn write_row(target: &Server, update: &RecordUpdate, next: &RecordVersion) -> Statement {
     let RecordVersion { place, version, revision } = next;
-    let (table, id, lock) = (place.table.quoted(), literal(place.id), LockName::of_target(target, &update.target.name));
+    let table = place.table.quoted();
+    let id = literal(place.id);
+    let lock = LockName::of_target(target, &update.target.name);
     let mut params = Params::default();
     let name = params.bind(update.target.name.to_string());
     let json = params.bind(serde_json::to_string(&update.record).expect("it has only text for keys"));

@@ -47,7 +47,8 @@ struct Pump<'a> {
 }
 
 pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) -> Result<Report> {
-    let (started, servers) = (Instant::now(), Servers::new(job));
+    let started = Instant::now();
+    let servers = Servers::new(job);
     ensure!(
         !Control::of(job).tables().iter().any(|own| own.same_as(&request.into)),
         problem::names::copy_into_our_own(&request.into)
@@ -68,7 +69,8 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
         seeks: false,
         max_page_rows: std::num::NonZeroUsize::MAX,
     };
-    let (source, target) = (reader(&servers.source, Side::Source), reader(&servers.target, Side::Target));
+    let source = reader(&servers.source, Side::Source);
+    let target = reader(&servers.target, Side::Target);
     let rows_before =
         if creation.is_empty() { count(job, &target).await.context("0 rows were committed")? } else { 0 };
 
@@ -87,7 +89,8 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
         }
     };
 
-    let (status, seconds) = (Status::ok_if(error.is_none()), started.elapsed().as_secs_f64());
+    let status = Status::ok_if(error.is_none());
+    let seconds = started.elapsed().as_secs_f64();
     let (name, Counts { inserted, deleted, .. }) = (request.into.to_string(), pump.committed);
     let table = TableReport {
         target: name.clone(),
@@ -106,7 +109,7 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
         tables: vec![table],
         error: None,
         seconds,
-        receipt: servers.source.receipt().await,
+        source_cost: servers.source.source_cost().await,
         requests: servers.requests(),
         bytes: servers.bytes(),
     })
@@ -178,7 +181,8 @@ async fn refuse_a_jobs_table(target: &Server, catalog: &Catalog, table: &Table) 
 
 impl Pump<'_> {
     async fn transfer(&mut self, mut feed: Feed, rows_before: u64) -> Result<()> {
-        let (server, to) = (self.target.server.clone(), self.destination.clone());
+        let server = self.target.server.clone();
+        let to = self.destination.clone();
         if self.request.truncate && rows_before > 0 {
             DeleteRules::refuse_cascade(to.may_cascade())?;
             // The old rows stay readable while the new ones arrive, and the query may even read them.

@@ -93,7 +93,8 @@ impl PerDatabase for Checkup {
 /// `logged` is the end of the log, which is read once for all databases.
 async fn check_database(job: &Job, servers: &Servers, logged: &OnceCell<Vec<LoggedRun>>) -> Result<Checkup> {
     let survey = Survey::take(job, servers, &[]).await?;
-    let (reader, writer) = (user(&job.source.login), user(&job.target.login));
+    let reader = user(&job.source.login);
+    let writer = user(&job.target.login);
     let mut findings = Findings::new(Place::of(job));
     check_databases(&survey, reader, writer, &mut findings);
     for permission in permissions::missing(job, &servers.target, &survey).await? {
@@ -130,7 +131,8 @@ fn user(login: &Login) -> &str {
 }
 
 fn check_databases(survey: &Survey, reader: &str, writer: &str, findings: &mut Findings) {
-    let (source, target) = (&survey.source.database, &survey.target.database);
+    let source = &survey.source.database;
+    let target = &survey.target.database;
     let view_definition = |user| Permission { name: "VIEW DEFINITION", on: Securable::Database }.grant(user);
     if source.read_only {
         let problem = "it is read-only, and so may lag its primary by an unknown time; mode auto therefore compares every row, \

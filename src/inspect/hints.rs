@@ -14,7 +14,7 @@ use crate::{
     catalog::{Catalog, Database, Index, schema_owners},
     control::LoggedRun,
     job::Job,
-    plan::{Method, TablePlan},
+    plan::{PlannedMode, TablePlan},
     server::Server,
     sql::{Compression, END_LOAD, ObjectName, Side, ddl, same_name},
     survey::Survey,
@@ -30,8 +30,11 @@ const WORTH_RANGES: u64 = 500_000;
 const FILLS_A_LOG: u64 = 100_000;
 
 pub(super) fn about_cost(plan: &TablePlan, rows: u64, source: &Database, reader: &str, findings: &mut Findings) {
-    let (name, mapping, subject) = (&plan.source.name, plan.mapping(), Subject::Table(&plan.source.name, rows));
-    if let (Method::Compare, None, false) = (&plan.method, plan.settings.mode, plan.source.is_view || source.read_only)
+    let name = &plan.source.name;
+    let mapping = plan.mapping();
+    let subject = Subject::Table(&plan.source.name, rows);
+    if let (PlannedMode::Compare, None, false) =
+        (&plan.mode, plan.settings.mode, plan.source.is_view || source.read_only)
         && plan.is_keyed()
         && let Some(stamp) = usual_names::update_stamp(&plan.source)
     {
@@ -45,9 +48,9 @@ pub(super) fn about_cost(plan: &TablePlan, rows: u64, source: &Database, reader:
     }
     let index =
         |table, columns: &[&str]| (!plan.source.is_view || table != name).then(|| ddl::create_index(table, columns));
-    for marker in plan.unindexed_markers() {
+    for stamp in plan.unindexed_stamps() {
         let problem = "a column that shows changes has no index in the source, so every run scans the table";
-        findings.warn(subject, problem, index(name, &[plan.source.name_of(marker)]));
+        findings.warn(subject, problem, index(name, &[plan.source.name_of(stamp)]));
     }
     for (side, place, table) in [(Side::Source, "source", name), (Side::Target, "target", &mapping.target)] {
         if !plan.seeks_key(side) {
@@ -69,11 +72,11 @@ pub(super) fn about_cost(plan: &TablePlan, rows: u64, source: &Database, reader:
         );
         findings.note(subject, problem, index(&mapping.target, &key));
     }
-    for (marker, key) in markers_without_the_key(plan) {
+    for (stamp, key) in stamps_without_the_key(plan) {
         let problem = format!(
-            "the source's index on {marker} does not hold the key, so listing the changed keys looks up each row, under locks"
+            "the source's index on {stamp} does not hold the key, so listing the changed keys looks up each row, under locks"
         );
-        findings.warn(subject, problem, Some(ddl::create_covering_index(name, marker, &key)));
+        findings.warn(subject, problem, Some(ddl::create_covering_index(name, stamp, &key)));
     }
     if !mapping.key_columns().all(|c| c.collates_alike()) {
         let problem = "the key sorts differently in the target, so comparisons cannot use its index; give it the source's type and collation";
@@ -99,10 +102,11 @@ pub(super) fn about_cost(plan: &TablePlan, rows: u64, source: &Database, reader:
     }
 }
 
-/// An index holds the clustered key, and no other. Returns each marker whose indexes all lack some columns of the
+/// An index holds the clustered key, and no other. Returns each stamp whose indexes all lack some columns of the
 /// table's key, with the key's columns. Only a locking read lists the keys first.
-fn markers_without_the_key(plan: &TablePlan) -> Vec<(&str, Vec<&str>)> {
-    let (source, mut lacking) = (&plan.source, Vec::new());
+fn stamps_without_the_key(plan: &TablePlan) -> Vec<(&str, Vec<&str>)> {
+    let source = &plan.source;
+    let mut lacking = Vec::new();
     if !plan.takes_locks || source.is_view {
         return lacking;
     }
@@ -112,11 +116,11 @@ fn markers_without_the_key(plan: &TablePlan) -> Vec<(&str, Vec<&str>)> {
         index.clustered || in_clustered || index.def.columns().any(|name| same_name(name, column))
     };
     let key = plan.mapping().key_columns().map(|c| c.source.name.as_str()).collect_vec();
-    for marker in plan.method.markers().iter().map(|marker| source.name_of(marker)) {
+    for stamp in plan.mode.stamps().iter().map(|stamp| source.name_of(stamp)) {
         let own =
-            source.indexes.iter().filter(|index| !index.filtered && same_name(&index.columns[0], marker)).collect_vec();
+            source.indexes.iter().filter(|index| !index.filtered && same_name(&index.columns[0], stamp)).collect_vec();
         if !own.is_empty() && own.iter().all(|index| key.iter().any(|column| !holds(index, column))) {
-            lacking.push((marker, key.iter().copied().filter(|column| !same_name(column, marker)).collect()));
+            lacking.push((stamp, key.iter().copied().filter(|column| !same_name(column, stamp)).collect()));
         }
     }
     lacking
@@ -132,10 +136,12 @@ pub(super) fn about_dearest_tables(survey: &Survey, logged: &[LoggedRun], findin
     });
     let dearest = costs.filter(|cost| cost.1 >= WORTH_TRACKING).sorted_by_key(|cost| Reverse((cost.0, cost.1)));
     for (millis, quiet_rows, rows, plan) in dearest.take(5) {
-        let cure = match plan.method {
-            Method::Compare | Method::Full if !plan.is_keyed() => "a `key` and an update stamp or a rowversion",
-            Method::Compare | Method::Full => "an update stamp, a rowversion or Change Tracking",
-            _ if plan.unindexed_markers().next().is_some() => "an index on each column that shows changes",
+        let cure = match plan.mode {
+            PlannedMode::Compare | PlannedMode::Full if !plan.is_keyed() => {
+                "a `key` and an update stamp or a rowversion"
+            }
+            PlannedMode::Compare | PlannedMode::Full => "an update stamp, a rowversion or Change Tracking",
+            _ if plan.unindexed_stamps().next().is_some() => "an index on each column that shows changes",
             _ if plan.rules(rows).key_period().is_some_and(|period| period.num_hours() < 6) => {
                 "Change Tracking, or delete_check = \"6h\","
             }

@@ -12,7 +12,7 @@ use crate::{
     catalog::{Catalog, Table},
     control::Control,
     job::{DATABASE, Databases, Entry, Invalid, Job, Pattern, Settings, hide_secrets},
-    plan::{Method, Plan, Request, Standing, TablePlan},
+    plan::{Plan, PlannedMode, Request, Standing, TablePlan},
     problem::{Action, Place},
     report::Status,
     server::{ClockReading, scalar},
@@ -109,8 +109,8 @@ pub async fn init(path: &Path, source: &str, target: &str, databases: Vec<String
 }
 
 fn entry(table: &Table) -> Entry {
-    let (updated_at, inserted_at) =
-        (usual_names::update_stamp(table).map(str::to_owned), usual_names::insert_stamp(table).map(str::to_owned));
+    let updated_at = usual_names::update_stamp(table).map(str::to_owned);
+    let inserted_at = usual_names::insert_stamp(table).map(str::to_owned);
     Entry { name: Pattern(table.name.clone()), settings: Settings { updated_at, inserted_at, ..Settings::default() } }
 }
 
@@ -128,7 +128,7 @@ async fn stated_settings<'a>(servers: &Servers, clock: &ClockReading, plan: &'a 
         let unless =
             |stamp: &Option<String>, usual: &str| stamp.clone().filter(|name| !name.eq_ignore_ascii_case(usual));
         let clock =
-            if matches!(plan.method, Method::Timestamp(_)) { guess_clock(servers, clock, plan).await } else { None };
+            if matches!(plan.mode, PlannedMode::Timestamp(_)) { guess_clock(servers, clock, plan).await } else { None };
         for (setting, value) in [
             ("updated_at", unless(&plan.settings.updated_at, "UpdateDT")),
             ("inserted_at", unless(&plan.settings.inserted_at, "InsertDT")),
@@ -166,7 +166,7 @@ fn defaults(plan: &Plan, stated: &mut Vec<Stated>, has_databases: bool) -> Strin
         // A table without the column is not touched by a stamp, but a wrong clock would make it miss rows.
         let suits_all = match setting {
             "clock" => {
-                tables == plan.runnable().filter(|(_, plan)| matches!(plan.method, Method::Timestamp(_))).count()
+                tables == plan.runnable().filter(|(_, plan)| matches!(plan.mode, PlannedMode::Timestamp(_))).count()
             }
             _ => plan.runnable().all(|(table, plan)| {
                 plan.source.column(&commonest).is_none()
@@ -240,7 +240,7 @@ fn entry_lines(plan: &TablePlan, stated: &[Stated]) -> Vec<String> {
 
 /// Only proposes what the newest stamp proves, or what the type or the names say.
 async fn guess_clock(servers: &Servers, clock: &ClockReading, plan: &TablePlan) -> Option<&'static str> {
-    let stamps = plan.method.markers();
+    let stamps = plan.mode.stamps();
     let starts_period = |name: &str| plan.source.column(name).is_some_and(|column| column.starts_period);
     if stamps.iter().all(|stamp| stamp.name.to_lowercase().contains("utc") || starts_period(&stamp.name)) {
         return Some("utc");
@@ -255,7 +255,9 @@ async fn guess_clock(servers: &Servers, clock: &ClockReading, plan: &TablePlan) 
     let (source, _) = servers.readers(plan);
     let column = plan.mapping().source_position(&stamps.first()?.name)?;
     let newest: NaiveDateTime = scalar(&source.row(source.read().nth_highest(column, 1, None)).await.ok()??[0]).ok()?;
-    let (local, utc, margin) = (clock.now.naive_local(), clock.now.naive_utc(), TimeDelta::minutes(10));
+    let local = clock.now.naive_local();
+    let utc = clock.now.naive_utc();
+    let margin = TimeDelta::minutes(10);
     match (newest > utc + margin, newest > local + margin) {
         // Under the other clock, the newest stamp would lie in the future.
         (true, false) => Some("server"),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     compare::{Comparison, Depth},
     job::{Job, Mode, Pattern},
-    plan::{Method, Planned, Standing, TablePlan},
+    plan::{Planned, PlannedMode, Standing, TablePlan},
     problem::{self, Message, Place, Problem, with_code},
     report::{Listing, Status, is_a_line},
     shape::{Change, KeyChange},
@@ -116,7 +116,8 @@ async fn details(
     state.found(is_empty, Watermark::reached(&survey.clock, state.watermark()));
     let steps = fills.into_iter().chain(state.steps(now)).collect_vec();
 
-    let (reads, mut rows) = (reads(&sides, &state, last_key).await?, 0);
+    let reads = reads(&sides, &state, last_key).await?;
+    let mut rows = 0;
     for (selection, range) in &reads.parts {
         rows += sides.source.count_in(selection, range).await?;
     }
@@ -133,7 +134,7 @@ async fn details(
     };
     Ok(TablePreview {
         status: Status::ok_if(held.is_none()),
-        mode: Some(plan.method.mode()),
+        mode: Some(plan.mode.name()),
         why: plan.why.clone(),
         key: plan.mapping().key_names(),
         rows: Some(rows),
@@ -157,7 +158,7 @@ async fn reads(sides: &Sides<'_>, state: &State, last_key: Option<Key>) -> Resul
     Ok(match (state.load_ranges(), state.cursor(Sweep::Compare)) {
         (ranges @ [_, ..], _) if state.rows() > 0 => rest("the first load", ranges),
         _ if !state.is_loaded() => Reads::all("first load"),
-        _ if matches!(sides.plan.method, Method::Compare | Method::Full) => Reads::all("every row"),
+        _ if matches!(sides.plan.mode, PlannedMode::Compare | PlannedMode::Full) => Reads::all("every row"),
         (_, Some((range, _))) if state.is_comparing() => rest("a full compare", std::slice::from_ref(range)),
         _ if state.is_comparing() => Reads::all("every row, once"),
         _ => changes::choose(sides, state, last_key).await?,
@@ -184,7 +185,7 @@ async fn count_deletes(
         _ => None,
     });
     let Some((range, mut wanted)) = sweep else {
-        let Some(watermark) = state.watermark().filter(|_| plan.method.brings_deletes()) else { return Ok(pending) };
+        let Some(watermark) = state.watermark().filter(|_| plan.mode.brings_deletes()) else { return Ok(pending) };
         return Ok(Some(pending.unwrap_or(0) + changes::count_deletes(sides, watermark).await?));
     };
     let mut deletes = wanted.and(pending).unwrap_or(0);
@@ -208,8 +209,10 @@ async fn guard_that_trips(sides: &Sides<'_>, state: &State, deletes: u64) -> Res
 
 /// Lists the reads of the source and every statement that writes, as the code of a run makes them.
 fn statements(Sides { plan, source, target, .. }: &Sides, ddl: &[Change], reads: &Reads) -> Vec<String> {
-    let (to, keys) = (&plan.destination, plan.mapping().keys_only());
-    let (rows, keys) = (WorkTable::new(&to.mapping, 0), WorkTable::new(&keys, 0));
+    let to = &plan.destination;
+    let keys = plan.mapping().keys_only();
+    let rows = WorkTable::new(&to.mapping, 0);
+    let keys = WorkTable::new(&keys, 0);
     let shown =
         |place: &str, statement: Statement| format!("-- in the {place}\n{}\nGO\n", statement.declared().trim_end());
     let aborts = plan.changes.aborts_before(ddl).cloned();
@@ -250,7 +253,7 @@ fn statements(Sides { plan, source, target, .. }: &Sides, ddl: &[Change], reads:
         let script = format!("{}-- bulk load into {}\n{script}{}", work.create(), work.name(), work.drop());
         shown(&format!("target, {purpose}"), to.mapping.added.statement(&counted(&script), Params::default()))
     };
-    let replaces = matches!(plan.method, Method::Full | Method::Tail { .. }) && to.follows_deletes();
+    let replaces = matches!(plan.mode, PlannedMode::Full | PlannedMode::Tail { .. }) && to.follows_deletes();
     let writes = [
         Some(match to.takes_bulk() {
             true => format!("-- in the target, for new rows\n-- bulk load into {}\n", to.mapping.target.quoted()),

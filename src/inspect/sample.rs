@@ -40,7 +40,9 @@ impl Sample {
         let mut readings =
             stream::iter(&all).map(async |database| (database.name.clone(), read(database).await)).buffered(at_once);
 
-        let (mut first, mut databases, mut failures) = (None, Vec::new(), Vec::new());
+        let mut first = None;
+        let mut databases = Vec::new();
+        let mut failures = Vec::new();
         let mut tables: BTreeMap<ObjectName, (Table, usize)> = BTreeMap::new();
         while let Some((name, reading)) = readings.next().await {
             match reading {

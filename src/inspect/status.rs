@@ -11,7 +11,7 @@ use crate::{
     catalog::Catalog,
     control::{
         Control, Holder, KnownDatabase, Lock, LockName, LoggedRun, PastRun, Publication, Published, RunLog,
-        check_layouts,
+        refuse_foreign_tables,
     },
     job::{Job, Settings},
     problem::{self, Message, Place, Problem, with_code},
@@ -84,10 +84,11 @@ pub struct PublishedTo {
 }
 
 pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overview> {
-    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::of(job));
+    let target = Server::new(&job.target, Side::Target, &job.limits);
+    let control = Control::of(job);
     let catalog = Catalog::read(&target).await?;
     let now = target.read_time().await?.to_utc();
-    check_layouts(&control, &catalog)?;
+    refuse_foreign_tables(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;
     let in_job = rows.iter().filter_map(|row| Some((row, job.covers(row.database.as_deref(), &row.name)?)));
     let mut runs = RunLog(&control).recent_runs(&target, &catalog).await?;
@@ -106,7 +107,7 @@ pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overvie
         published,
         published_loads: Publication(&control).table(),
         place: Place::of(job),
-        is_fleet: job.databases.is_some(),
+        has_many_databases: job.databases.is_some(),
         now,
         max_lag,
         is_dead,
@@ -131,7 +132,8 @@ pub async fn status(job: &Job<()>, max_lag: Option<TimeDelta>) -> Result<Overvie
 
     // A table that no run has ever found has no row.
     for entry in job.entries.iter().filter(|entry| !rows.iter().any(|row| entry.name.matches(&row.name))) {
-        let (name, late) = (entry.name.to_string(), max_lag.is_some());
+        let name = entry.name.to_string();
+        let late = max_lag.is_some();
         tables.push(TableStatus { name, status: Status::Skipped, late, ..TableStatus::default() });
     }
     let late = tables.iter().filter(|table| table.late).count();
@@ -158,7 +160,7 @@ struct Moment<'a> {
     published: HashMap<i64, Published>,
     published_loads: ObjectName,
     place: Place,
-    is_fleet: bool,
+    has_many_databases: bool,
     now: DateTime<Utc>,
     max_lag: Option<TimeDelta>,
     /// The last run ended without writing its result.
@@ -167,7 +169,8 @@ struct Moment<'a> {
 
 impl Moment<'_> {
     fn table_status(&self, row: &ControlRow, settings: &Settings) -> TableStatus {
-        let (state, active) = (row.state.clone().unwrap_or_default(), !row.switched_off);
+        let state = row.state.clone().unwrap_or_default();
+        let active = !row.switched_off;
         let has_lost_rows = active && self.has_lost_rows(&state);
         let current_to = row.current_to.filter(|_| !has_lost_rows && (row.state.is_some() || row.damage.is_none()));
         let age = |time: Option<DateTime<Utc>>| time.map(|at| (self.now - at).max(TimeDelta::zero()));
@@ -181,11 +184,12 @@ impl Moment<'_> {
                 lag_seconds: age(current_to).map(|lag| lag.num_seconds()),
             }
         });
-        let (lag, worst) = (age(current_to), age(published.map_or(current_to, |view| view.current_to)));
+        let lag = age(current_to);
+        let worst = age(published.map_or(current_to, |view| view.current_to));
         let last_run = if row.has_waited() { state.watermark().map(|watermark| watermark.end) } else { row.last_run };
         let owes = last_run.iter().flat_map(|&then| state.steps(then)).map(Step::name).filter(|_| active).collect();
         let is_unfinished = row.last_run.is_none_or(|then| !state.is_current(then));
-        let database = row.database.clone().filter(|_| self.is_fleet);
+        let database = row.database.clone().filter(|_| self.has_many_databases);
         let place = self.place.table(&row.name).databases(database.clone());
         let (status, error) = match (&row.damage, row.last_outcome.as_deref()) {
             _ if !active && !row.is_half_forgotten() => (Status::Skipped, None),

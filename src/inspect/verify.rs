@@ -99,7 +99,7 @@ impl Verifier<'_> {
             error: Some(Message::of(&error, &self.place.table(&table.name))),
             ..Default::default()
         };
-        let mode = table.plan().map(|plan| plan.method.mode());
+        let mode = table.plan().map(|plan| plan.mode.name());
         TableVerification { name: table.name.to_string(), mode, ..result.unwrap_or_else(failed) }
     }
 
@@ -150,7 +150,8 @@ impl Verifier<'_> {
         };
         let mut comparison = from(None);
 
-        let (mut found, mut lag) = (TableVerification::default(), 0);
+        let mut found = TableVerification::default();
+        let mut lag = 0;
         let tally = |count: &mut u64, keys: &mut Vec<String>, key: Key| {
             *count += 1;
             keys.extend((keys.len() < SHOWN_KEYS).then(|| key.to_string()));

@@ -101,7 +101,9 @@ impl Endpoint {
             connect_timeout: Duration::from_secs(15),
             packet_size: 16_000,
         };
-        let (mut keys, mut instance, mut port) = (LoginKeys::default(), None, None);
+        let mut keys = LoginKeys::default();
+        let mut instance = None;
+        let mut port = None;
         let mut previous = None;
         for pair in &pairs {
             let Pair { key, value } = pair;

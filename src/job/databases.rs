@@ -63,8 +63,8 @@ impl Databases {
 
     /// Says whether one of the databases turns `template` into `value`.
     pub fn could_write(&self, template: &str, value: &str) -> bool {
-        let (pieces, value) =
-            (template.split(DATABASE).collect::<Vec<_>>(), value.trim_end().chars().collect::<Vec<_>>());
+        let pieces = template.split(DATABASE).collect::<Vec<_>>();
+        let value = value.trim_end().chars().collect::<Vec<_>>();
         let fixed = pieces.concat().trim_end().chars().count();
         let length = value.len().saturating_sub(fixed) / (pieces.len() - 1).max(1);
         let database: String = value.iter().skip(pieces[0].chars().count()).take(length).collect();

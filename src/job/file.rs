@@ -227,7 +227,8 @@ impl<Source> Job<Source> {
 
     fn validate(source: Source, raw: RawJob) -> Result<Self, Mistake> {
         let mut job = Self::between(source, raw.target.endpoint()?);
-        let (options, usual) = (raw.job, job.limits);
+        let options = raw.job;
+        let usual = job.limits;
         job.control_table = options.control_table.unwrap_or(job.control_table);
         (job.snapshot, job.pause_when) = (options.snapshot, options.pause_when);
         job.limits = Limits {

@@ -66,7 +66,8 @@ impl Eraser<'_> {
                 continue;
             }
             counted.push(&holding.rows);
-            let (rows, mut versions) = (self.count(&holding.rows).await?, 0);
+            let rows = self.count(&holding.rows).await?;
+            let mut versions = 0;
             *going.entry(&holding.rows.table).or_default() += rows;
             for history in &holding.versions {
                 let count = self.count(history).await?;
@@ -222,7 +223,8 @@ impl Eraser<'_> {
     }
 
     async fn give_up_claims(&self, erasure: &Erasure, catalog: &Catalog) -> Result<()> {
-        let (control, whole) = (Control::of(self.leaving.job), dropped_whole(erasure, catalog).collect_vec());
+        let control = Control::of(self.leaving.job);
+        let whole = dropped_whole(erasure, catalog).collect_vec();
         let drop_views = |target: &ObjectName| erasure.views[target].iter().map(ddl::drop_view).join("");
         for update in &erasure.updates {
             let views = Some(drop_views(&update.target.name)).filter(|script| !script.is_empty());

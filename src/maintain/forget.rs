@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, list_databases, list_tables},
-    control::{Asker, Control, Forgetting, KnownDatabase, Lock, check_layouts, create_tables},
+    control::{Asker, Control, Forgetting, KnownDatabase, Lock, create_tables, refuse_foreign_tables},
     job::{Invalid, Job, Pattern},
     problem::{self, Action, Place, Problem, Redaction},
     report::{Status, Terminal},
@@ -38,15 +38,17 @@ pub struct ForgetRequest<'a> {
 type Subject = (Option<String>, Option<ObjectName>);
 
 pub async fn forget(job: &Job<()>, request: &ForgetRequest<'_>) -> Result<Forgotten> {
-    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::of(job));
+    let target = Server::new(&job.target, Side::Target, &job.limits);
+    let control = Control::of(job);
     let _lock = match request.is_confirmed {
         true => Some(Lock::acquire(&target, &control, Asker::new("forget", request.wait)).await?),
         false => None,
     };
     let catalog = Catalog::read(&target).await?;
-    check_layouts(&control, &catalog)?;
+    refuse_foreign_tables(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;
-    let (mut known, mut names) = (Vec::new(), Vec::new());
+    let mut known = Vec::new();
+    let mut names = Vec::new();
     if job.databases.is_some() {
         known = control.peek_databases(&target, &catalog).await?;
         names.extend(known.iter().map(|known| known.name.clone()));
@@ -101,7 +103,8 @@ async fn erase(
     known: &[KnownDatabase],
 ) -> Result<()> {
     let Eraser { leaving, target, .. } = *eraser;
-    let (tables, retries) = (leaving.whole_tables(), leaving.job.limits.retries);
+    let tables = leaving.whole_tables();
+    let retries = leaving.job.limits.retries;
     let forgotten =
         tables.iter().flat_map(|table| [table.to_string(), table.quoted()]).chain(leaving.databases.clone());
     let kept = rows.iter().filter(|row| !leaving.has(row)).map(|row| row.name.to_string());
@@ -191,7 +194,8 @@ fn is_excepted(job: &Job<()>, table: &ObjectName) -> bool {
 }
 
 fn notes(leaving: &Leaving) -> Vec<String> {
-    let (job, mut named) = (leaving.job, Vec::new());
+    let job = leaving.job;
+    let mut named = Vec::new();
     for (name, databases) in leaving.databases.iter().cartesian_product(&job.databases) {
         if databases.excepted().any(|its| same_name(its, name)) {
             named.push((name.clone(), "`except`"));

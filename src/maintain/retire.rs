@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    control::{Asker, Control, DatabaseStanding, Lock, Retired, Retirement, check_layouts, create_tables},
+    control::{Asker, Control, DatabaseStanding, Lock, Retired, Retirement, create_tables, refuse_foreign_tables},
     job::{Job, Pattern},
     problem::{self, Place},
     server::Server,
@@ -19,10 +19,11 @@ use crate::{
 };
 
 pub async fn retire(job: &Job<()>, tables: &[Pattern], wait: Duration) -> Result<Maintenance> {
-    let (target, control) = (Server::new(&job.target, Side::Target, &job.limits), Control::of(job));
+    let target = Server::new(&job.target, Side::Target, &job.limits);
+    let control = Control::of(job);
     let _lock = Lock::acquire(&target, &control, Asker::new("retire", wait)).await?;
     let catalog = Catalog::read_schemas(&target, &[job.control_table.schema.clone()].into()).await?;
-    check_layouts(&control, &catalog)?;
+    refuse_foreign_tables(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;
     let known = if job.databases.is_some() { control.peek_databases(&target, &catalog).await? } else { Vec::new() };
     let names = known.iter().map(|known| known.name.clone()).collect();

@@ -5,7 +5,7 @@
 mod cut;
 mod guards;
 mod key;
-mod method;
+mod mode;
 #[cfg(test)]
 mod model;
 mod order;
@@ -22,7 +22,7 @@ mod window;
 pub use cut::Cut;
 pub use guards::{DeleteRules, excluded::may_have_under_another_name};
 pub use key::KeyOrigin;
-pub use method::{Method, Stamps};
+pub use mode::{PlannedMode, Stamps};
 pub use order::{Plan, Planned, Standing};
 pub use select::Request;
 pub use table::TablePlan;

@@ -74,8 +74,8 @@ type Edge = (usize, usize);
 impl Plan {
     pub fn new(request: &Request) -> Result<Self, Problem> {
         let mut chosen = request.choose()?;
-        let (tables_in_job, published_in_job) =
-            (chosen.len(), chosen.iter().filter(|table| table.settings.publishes() && !table.switched_off).count());
+        let tables_in_job = chosen.len();
+        let published_in_job = chosen.iter().filter(|table| table.settings.publishes() && !table.switched_off).count();
         if !request.only.is_empty() {
             let named = request.only.iter().flat_map(|wanted| wanted.pick(chosen.iter().map(|table| &table.name)));
             let named: HashSet<_> = named.cloned().collect();

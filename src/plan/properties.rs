@@ -106,7 +106,8 @@ fn has_nothing_left(plan: &TablePlan) -> bool {
 fn for_each_run(run: impl Fn(&mut Target, &Job, &Table, &TablePlan, &mut Rng) + std::panic::RefUnwindSafe) {
     for_seeds(|rng| {
         let mut families = COLUMNS.map(|_| rng.usize(..FAMILIES.len()));
-        let (mut target, is_shared) = (Target::default(), rng.bool());
+        let mut target = Target::default();
+        let is_shared = rng.bool();
         for _ in 0..5 {
             let settings = settings(&SETTINGS, rng);
             if settings.contains("expressions") && rng.bool() {

@@ -96,16 +96,15 @@ impl<'a> Request<'a> {
         }
 
         let mut chosen: Vec<Chosen> = Vec::new();
-        let (mut places, mut coverage) = (HashMap::new(), Vec::new());
+        let mut places = HashMap::new();
+        let mut coverage = Vec::new();
         for (pattern, settings) in entries {
             let mut covered = Vec::new();
             for (name, table) in self.matches(&pattern, &settings.except) {
                 let place = *places.entry(name.clone()).or_insert(chosen.len());
                 if place == chosen.len() {
-                    let (target, settings) = (
-                        name.clone(),
-                        Settings { database: self.source.database.name.clone(), ..job.defaults.clone() },
-                    );
+                    let target = name.clone();
+                    let settings = Settings { database: self.source.database.name.clone(), ..job.defaults.clone() };
                     chosen.push(Chosen {
                         gone: table.is_err() && self.rows.find(&name).is_some(),
                         name,

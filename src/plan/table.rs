@@ -7,9 +7,9 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Bounds, Cut, KeyOrigin, Method, Request, Stamps,
+    Bounds, Cut, KeyOrigin, PlannedMode, Request, Stamps,
     guards::{DeleteRules, excluded, reads},
-    method::insert_stamp,
+    mode::insert_stamp,
     target::{self, TargetPlan},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     job::{Period, Settings},
     problem::{self, Note, Problem, Refusal},
     server::{ClockReading, Dialect},
-    shape::{Changes, Destination, Diff, KeyChange, Neighbours, RecordUpdate, by_hand},
+    shape::{Destination, Diff, KeyChange, Neighbours, RecordUpdate, ShapeChanges, by_hand},
     sql::{
         ColumnDef, ColumnMapping, ColumnName, Compression, Key, ObjectName, RowHash, Side, Size, SqlType, TableMapping,
         has_subquery, quote, read::Selection, same_name,
@@ -48,12 +48,12 @@ pub struct TablePlan {
     pub earlier: Option<Layout>,
     /// These are all renames since the last run, another job's too.
     pub renames: Renames,
-    pub method: Method,
-    /// The reason for the method.
+    pub mode: PlannedMode,
+    /// The reason for the mode.
     pub why: String,
     pub key_origin: KeyOrigin,
     pub insert_stamp: Option<ColumnDef>,
-    pub changes: Changes,
+    pub changes: ShapeChanges,
     pub key_change: KeyChange,
     /// This is the target's record as it has to be after `changes`.
     pub record: Option<RecordUpdate>,
@@ -82,7 +82,8 @@ impl TablePlan {
         name: &ObjectName,
         settings: &Settings,
     ) -> Result<Self, Refusal> {
-        let (job, database) = (request.job, &request.source.database);
+        let job = request.job;
+        let database = &request.source.database;
         let row = request.rows.find(&source.name);
         // The history outlives a target that was dropped, and still has to follow a new shape.
         let stored = row.and_then(|row| row.state_of(name));
@@ -96,11 +97,10 @@ impl TablePlan {
         let TargetPlan { diff, shaping, source_shape, shapes_of_job, renames, key_origin, is_created } = planned;
         let Diff { mut mapping, target, changes, key_change, earlier, histories, reporting, .. } = diff;
 
-        let (method, why) = choose_method(request, source, settings, &mapping)?;
-        let is_read =
-            |stamp: &&ColumnDef| !settings.excludes(source.name_of(stamp)) || method.markers().contains(stamp);
+        let (mode, why) = choose_mode(request, source, settings, &mapping)?;
+        let is_read = |stamp: &&ColumnDef| !settings.excludes(source.name_of(stamp)) || mode.stamps().contains(stamp);
         let insert_stamp = insert_stamp(source, settings)?.filter(is_read).filter(|_| !job.snapshot).cloned();
-        let read = mapping.columns.iter().map(|c| &c.source).chain(method.markers()).chain(&insert_stamp);
+        let read = mapping.columns.iter().map(|c| &c.source).chain(mode.stamps()).chain(&insert_stamp);
         mapping.visible = read.map(|c| c.name.clone()).unique().collect();
         let plain = source.plain_columns.iter().map(|plain| (plain.name.clone(), quote(source.name_of(plain))));
         mapping.expressions.extend(plain);
@@ -140,7 +140,7 @@ impl TablePlan {
             earlier,
             renames,
             target,
-            method,
+            mode,
             why,
             key_origin,
             insert_stamp,
@@ -183,7 +183,7 @@ impl TablePlan {
     }
 
     /// What the next run has to know of this plan.
-    pub fn layout(&self, past: HistoryRange) -> Layout {
+    pub fn layout(&self, history_range: HistoryRange) -> Layout {
         let ids = |excluded: bool| {
             let columns = self.source.columns.iter().filter(|c| self.settings.excludes(&c.def.name) == excluded);
             columns.map(|c| (c.def.name.clone(), c.id)).collect()
@@ -225,7 +225,7 @@ impl TablePlan {
             columns: columns.collect(),
             left_columns,
             shaping,
-            past,
+            history_range,
             reporting: self.reporting.clone(),
             renames_followed: None,
             masked_in_retired: None,
@@ -244,7 +244,7 @@ impl TablePlan {
     pub fn rules(&self, rows: u64) -> Rules {
         let least_rows = if self.mapping().has_long_values() { 100 } else { 10_000 };
         Rules {
-            mode: self.method.mode(),
+            mode: self.mode.name(),
             is_keyed: self.is_keyed(),
             deletes: self.settings.deletes.unwrap_or_default(),
             delete_check: self.settings.delete_check.filter(|_| !self.is_one_moment).unwrap_or_default(),
@@ -267,7 +267,7 @@ impl TablePlan {
     /// Says whether the source has gone back since `watermark`, as after a restore.
     pub fn has_gone_back(&self, watermark: &Watermark, clock: &ClockReading) -> bool {
         let by_rowversion =
-            matches!(self.method, Method::RowVersion(_)) && watermark.rowversion > Some(clock.last_rowversion + 1);
+            matches!(self.mode, PlannedMode::RowVersion(_)) && watermark.rowversion > Some(clock.last_rowversion + 1);
         by_rowversion || watermark.is_ahead_of(clock, self.settings.overlap())
     }
 
@@ -275,9 +275,9 @@ impl TablePlan {
         let stamp_clock = self.settings.clock.unwrap_or_default();
         // Change Tracking reports a row only once, so none may be left for later.
         Cut {
-            insert_stamp: self.insert_stamp.as_ref().filter(|_| !self.method.brings_deletes()),
+            insert_stamp: self.insert_stamp.as_ref().filter(|_| !self.mode.brings_deletes()),
             stamp_clock,
-            method: &self.method,
+            mode: &self.mode,
             clock,
         }
     }
@@ -286,7 +286,7 @@ impl TablePlan {
     pub fn inserted_since(&self, watermark: &Watermark, clock: &ClockReading) -> Option<Selection> {
         let stamps =
             Stamps { columns: vec![self.insert_stamp.clone()?], clock: self.settings.clock.unwrap_or_default() };
-        Some(Bounds::new(&Method::Timestamp(stamps), watermark, clock, self.settings.overlap())?.rows())
+        Some(Bounds::new(&PlannedMode::Timestamp(stamps), watermark, clock, self.settings.overlap())?.rows())
     }
 
     /// How a user makes `changes` by hand, if the target's own key is in their way.
@@ -307,7 +307,7 @@ impl TablePlan {
 
     /// Says whether the table has no key, and is compared by the hashes of its rows.
     pub fn is_bag(&self) -> bool {
-        !self.is_keyed() && matches!(self.method, Method::Compare)
+        !self.is_keyed() && matches!(self.mode, PlannedMode::Compare)
     }
 
     /// Returns the position of a column along which a table with no key can be cut into ranges. It leads an index of the
@@ -335,7 +335,7 @@ impl TablePlan {
     }
 
     pub fn bounds(&self, watermark: &Watermark, clock: &ClockReading) -> Option<Bounds> {
-        Bounds::new(&self.method, watermark, clock, self.settings.overlap())
+        Bounds::new(&self.mode, watermark, clock, self.settings.overlap())
     }
 
     /// Says whether an index has the order of the key. A new target gets one.
@@ -354,11 +354,12 @@ impl TablePlan {
     pub fn quiet_rows(&self, rows: u64) -> u64 {
         let rules = self.rules(rows);
         let share = |period: TimeDelta| (rows as f64 * (1800.0 / period.as_seconds_f64()).min(1.0)) as u64;
-        let (audit, keys) = (rules.audit_period().map_or(0, share), rules.key_period().map_or(0, share));
-        match self.method {
-            Method::Compare | Method::Full => rows,
+        let audit = rules.audit_period().map_or(0, share);
+        let keys = rules.key_period().map_or(0, share);
+        match self.mode {
+            PlannedMode::Compare | PlannedMode::Full => rows,
             // Without an index on its stamps, a window is a scan.
-            _ => self.unindexed_markers().next().map_or(0, |_| rows) + audit + if audit == rows { 0 } else { keys },
+            _ => self.unindexed_stamps().next().map_or(0, |_| rows) + audit + if audit == rows { 0 } else { keys },
         }
     }
 
@@ -376,21 +377,21 @@ impl TablePlan {
         stated.unwrap_or(if self.destination.is_columnstore { 1_048_576 } else { 100_000 })
     }
 
-    /// The markers that the source cannot seek on.
-    pub fn unindexed_markers(&self) -> impl Iterator<Item = &ColumnDef> {
-        self.method.markers().iter().filter(|marker| !self.source.has_index_led_by(&marker.name))
+    /// The stamps that the source cannot seek on.
+    pub fn unindexed_stamps(&self) -> impl Iterator<Item = &ColumnDef> {
+        self.mode.stamps().iter().filter(|stamp| !self.source.has_index_led_by(&stamp.name))
     }
 
-    /// The reads that find a window's rows: a seek for each marker, or else one scan for all.
+    /// The reads that find a window's rows: a seek for each stamp, or else one scan for all.
     pub fn window_reads(&self, window: &Bounds) -> Vec<Selection> {
-        if self.unindexed_markers().next().is_none() { window.rows_by_stamp() } else { vec![window.rows()] }
+        if self.unindexed_stamps().next().is_none() { window.rows_by_stamp() } else { vec![window.rows()] }
     }
 
     /// Says whether a row that differs in these columns, or is missing, has a new stamp or rowversion.
     pub fn marks_change(&self, differing: Option<&[usize]>) -> bool {
-        let markers: Option<Vec<_>> =
-            self.method.markers().iter().map(|c| self.mapping().source_position(&c.name)).collect();
-        differing.zip(markers).is_none_or(|(differing, markers)| markers.iter().any(|c| differing.contains(c)))
+        let stamps: Option<Vec<_>> =
+            self.mode.stamps().iter().map(|c| self.mapping().source_position(&c.name)).collect();
+        differing.zip(stamps).is_none_or(|(differing, stamps)| stamps.iter().any(|c| differing.contains(c)))
     }
 
     /// Says whether the target has this column, and the job does not write it.
@@ -423,13 +424,13 @@ impl TablePlan {
     pub fn fingerprint(&self) -> String {
         let mapping = self.mapping();
         let columns = mapping.columns.iter().map(|c| format!("{} {}", c.source.name, c.source.ty)).join(",");
-        let markers = self.method.markers().iter().map(|c| &c.name).join(",");
+        let stamps = self.mode.stamps().iter().map(|c| &c.name).join(",");
         let parts = [
             columns,
             mapping.key_names(),
-            markers,
+            stamps,
             mapping.filter.clone().unwrap_or_default(),
-            self.method.mode().to_string(),
+            self.mode.name().to_string(),
         ];
         format!("{:016x}", xxh3_64(parts.into_iter().chain(self.shaping.fingerprint()).join("\n").as_bytes()))
     }
@@ -506,15 +507,15 @@ fn refuse_reads(request: &Request, source: &Table, name: &ObjectName, settings: 
 }
 
 /// Also returns the reason for it.
-fn choose_method(
+fn choose_mode(
     request: &Request,
     source: &Table,
     settings: &Settings,
     mapping: &TableMapping,
-) -> Result<(Method, String), Problem> {
+) -> Result<(PlannedMode, String), Problem> {
     let is_adopted = request.rows.find(&source.name).is_some_and(|row| row.registered.is_none());
-    match Method::choose(source, mapping, settings, &request.source.database, is_adopted) {
-        Ok((method, why)) if request.job.snapshot => Ok(method.exact(why)),
+    match PlannedMode::choose(source, mapping, settings, &request.source.database, is_adopted) {
+        Ok((mode, why)) if request.job.snapshot => Ok(mode.exact(why)),
         Err(problem) if request.without_plain_id.contains(&source.name) => {
             Err(problem::keys::despite_plain_id(problem))
         }
@@ -524,7 +525,8 @@ fn choose_method(
 
 /// Says whether the table is read under SNAPSHOT. Fails if it cannot be read safely either way.
 fn reads_snapshot(request: &Request, source: &Table, mapping: &TableMapping) -> Result<bool, Refusal> {
-    let (job, database) = (request.job, &request.source.database);
+    let job = request.job;
+    let database = &request.source.database;
     // Another database may not allow snapshots.
     let mut user_sql = mapping.filter.iter().chain(mapping.expressions.iter().map(|(_, text)| text));
     let may_leave_database = source.is_view || user_sql.any(|text| has_subquery(text));
@@ -555,10 +557,11 @@ fn padded_again(mapping: &TableMapping, source: &Table, target: Option<&Table>) 
 fn before_changes(
     mapping: &TableMapping,
     target: Option<&Table>,
-    changes: &Changes,
+    changes: &ShapeChanges,
     state: Option<&State>,
 ) -> TableMapping {
-    let (mut mapping, has) = (mapping.clone(), |name: &str| target.is_some_and(|table| table.column(name).is_some()));
+    let mut mapping = mapping.clone();
+    let has = |name: &str| target.is_some_and(|table| table.column(name).is_some());
     let fills = changes.fills.iter().chain(state.iter().flat_map(|state| state.fills()));
     let is_unfilled = |name: &str| fills.clone().any(|fill| fill.with == Filling::Constant && fill.column == name);
     for column in mapping.columns.iter_mut().map(|c| &mut c.target).chain(&mut mapping.added.deleted_column) {

@@ -32,7 +32,8 @@ impl TargetPlan {
         settings: &Settings,
         neighbours: &Neighbours,
     ) -> Result<Self, Refusal> {
-        let (row, held) = (request.rows.find(&table.name), request.target.table(name));
+        let row = request.rows.find(&table.name);
+        let held = request.target.table(name);
         let state = row.and_then(|row| row.state_of(name));
         let mut earlier = state.map(|state| state.layout().clone());
         let mut renames = Renames::default();
@@ -120,7 +121,8 @@ fn hazards(
     neighbours: &Neighbours,
     diff: &Diff,
 ) -> Vec<Hazard> {
-    let (mapping, mut hazards) = (&diff.mapping, Vec::new());
+    let mapping = &diff.mapping;
+    let mut hazards = Vec::new();
     let last_run = request.rows.find(&source.name).and_then(|row| row.state.as_ref());
     if let Some(state) = last_run {
         hazards.extend(broken_history(
@@ -179,7 +181,7 @@ fn broken_history(
     target: &ObjectName,
     history: Option<&ObjectName>,
 ) -> Option<Hazard> {
-    let earlier = stored.shaping.history().filter(|_| matches!(stored.past, HistoryRange::Kept { .. }))?;
+    let earlier = stored.shaping.history().filter(|_| matches!(stored.history_range, HistoryRange::Kept { .. }))?;
     let exists = |name: &ObjectName| request.target.table(name).is_some();
     let is_claimed = |name: &ObjectName| request.target.table(name).is_some_and(|table| !table.properties.is_empty());
     let earlier_target: ObjectName = stored.target.parse().ok()?;

@@ -59,7 +59,8 @@ fn catalog(name: &str, tables: Vec<Table>, references: &[(&str, &str)]) -> Catal
 fn plan_job(source: &Catalog, target: &Catalog, settings: &str) -> Plan {
     let server = "connection = 'Server=a;Database=b;UID=c;PWD=d'";
     let job = Job::parse(&format!("source.{server}\ntarget.{server}\n[[table]]\nname = 'dbo.*'\n{settings}")).unwrap();
-    let (rows, identity) = (&ControlRows::default(), &SourceIdentity::default());
+    let rows = &ControlRows::default();
+    let identity = &SourceIdentity::default();
     Plan::new(&Request {
         job: &job,
         source,
@@ -119,7 +120,7 @@ fn keys_and_modes() {
         ("A int key", "mode = 'tail'\ntail_column = 'A'\ntail = '7d'", "refused: as a number of rows"),
     ] {
         let plan = plan_table(table("T", columns), None, settings);
-        assert_says(plan.map(|plan| format!("{} ({})", plan.method.mode(), plan.mapping().key_names())), expected);
+        assert_says(plan.map(|plan| format!("{} ({})", plan.mode.name(), plan.mapping().key_names())), expected);
     }
 }
 
@@ -204,7 +205,8 @@ fn a_columnstore_is_loaded_in_full_row_groups() {
 #[test]
 fn an_index_that_drops_duplicates_is_refused_unless_it_is_on_the_key() {
     for (column, is_refused) in [("B", true), ("A", false)] {
-        let (source, mut target) = (table("T", "A int key, B int"), table("T", "A int key, B int"));
+        let source = table("T", "A int key, B int");
+        let mut target = table("T", "A int key, B int");
         let columns = vec![column.to_owned()];
         target.indexes.push(Index { columns, unique: true, ignores_duplicates: true, ..Index::default() });
         let refusal = plan_table(source, Some(target), "").err();
@@ -237,7 +239,8 @@ fn a_column_that_has_lost_its_padding_is_read_with_it() {
 #[test]
 fn a_paused_build_goes_first_or_is_given_up() {
     let plan = |source_columns: &str, paused: &[String]| {
-        let (mut source, mut target) = (table("T", source_columns), table("T", "ID int key, A int, B int"));
+        let mut source = table("T", source_columns);
+        let mut target = table("T", "ID int key, A int, B int");
         for (name, column) in [("ByA", "A"), ("ByB", "B")] {
             let def = IndexDef::ascending([column]);
             source.indexes.push(Index {

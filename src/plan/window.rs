@@ -3,7 +3,7 @@
 use chrono::{DateTime, DurationRound, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
 use itertools::Itertools;
 
-use super::{Method, Stamps};
+use super::{PlannedMode, Stamps};
 use crate::{
     job::Clock,
     server::ClockReading,
@@ -19,13 +19,13 @@ pub enum Age {
     JustBehind = 1,
     InWindow = 2,
     /// The row was inserted after the run began; it waits for the next.
-    Waiting = 3,
+    Deferred = 3,
 }
 
 impl Age {
     pub fn from_tag(tag: Option<&Value>) -> Self {
         let tag = tag.map(Literal::from);
-        [Self::JustBehind, Self::InWindow, Self::Waiting]
+        [Self::JustBehind, Self::InWindow, Self::Deferred]
             .into_iter()
             .find(|&age| tag == Some(Literal::Int(age as i64)))
             .unwrap_or(Self::Old)
@@ -49,13 +49,13 @@ pub enum Bounds {
 }
 
 impl Bounds {
-    /// Returns `None` if the method has no window, or the watermark does not serve it.
-    pub fn new(method: &Method, watermark: &Watermark, clock: &ClockReading, overlap: TimeDelta) -> Option<Self> {
-        match method {
-            Method::RowVersion(column) => {
+    /// Returns `None` if the mode has no window, or the watermark does not serve it.
+    pub fn new(mode: &PlannedMode, watermark: &Watermark, clock: &ClockReading, overlap: TimeDelta) -> Option<Self> {
+        match mode {
+            PlannedMode::RowVersion(column) => {
                 Some(Self::RowVersion { column: column.clone(), from: watermark.rowversion? })
             }
-            Method::Timestamp(stamps) => {
+            PlannedMode::Timestamp(stamps) => {
                 let end = clock.now.to_utc();
                 let from = watermark.safe.min(end) - overlap;
                 let server = watermark.lowest_offset(from, clock);
@@ -91,7 +91,7 @@ impl Bounds {
         let mut params = Params::default();
         let tests = self.since(TimeDelta::zero(), &mut params);
         // The update stamp is read last, so a row that is restamped meanwhile moves into that read.
-        let later_reads = |i: usize| self.markers().iter().zip(&tests).take(i);
+        let later_reads = |i: usize| self.stamps().iter().zip(&tests).take(i);
         let outside =
             |(column, test): (&ColumnDef, &String)| format!(" AND ({} IS NULL OR NOT ({test}))", column.in_read());
         let condition = |i: usize| tests[i].clone() + &later_reads(i).map(outside).join("");
@@ -133,14 +133,14 @@ impl Bounds {
         Selection { condition: None, tag: Some(format!("CASE{tag} ELSE 0 END")), params, ..Selection::default() }
     }
 
-    fn markers(&self) -> &[ColumnDef] {
+    fn stamps(&self) -> &[ColumnDef] {
         match self {
             Self::RowVersion { column, .. } => std::slice::from_ref(column),
             Self::Time { stamps, .. } => &stamps.columns,
         }
     }
 
-    /// For each marker, the condition that it lies in the window or up to `margin` before it.
+    /// For each stamp, the condition that it lies in the window or up to `margin` before it.
     fn since(&self, margin: TimeDelta, params: &mut Params) -> Vec<String> {
         let bound = |column: &ColumnDef, params: &mut Params| match self {
             Self::RowVersion { from, .. } => format!("CAST({} AS binary(8))", params.bind(*from)),
@@ -152,7 +152,7 @@ impl Bounds {
             }
         };
         let mut conditions = Vec::new();
-        for column in self.markers() {
+        for column in self.stamps() {
             let mut tests = vec![format!("{} >= {}", column.in_read(), bound(column, params))];
             for midnight in self.midnights(column).into_iter().filter(|_| margin.is_zero()) {
                 tests.push(format!("{} = {}", column.in_read(), params.bind_moment(midnight, &column.ty)));
@@ -203,8 +203,8 @@ mod tests {
 
     fn lower_bound(ty: SqlType, kind: Clock, watermark: &Watermark, now: &ClockReading) -> String {
         let column = ColumnDef { name: "U".into(), ty, collation: None, nullable: true, identity: false };
-        let method = Method::Timestamp(Stamps { columns: vec![column], clock: kind });
-        let rows = Bounds::new(&method, watermark, now, TimeDelta::zero()).unwrap().rows();
+        let mode = PlannedMode::Timestamp(Stamps { columns: vec![column], clock: kind });
+        let rows = Bounds::new(&mode, watermark, now, TimeDelta::zero()).unwrap().rows();
         Literal::from(&rows.params.finish(String::new()).params[0]).to_string()
     }
 

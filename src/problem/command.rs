@@ -121,7 +121,9 @@ mod tests {
         let letters: Vec<_> = "aZ9é -_.'\"`$%*?[]{}\\;&|<>()!#~=\n".chars().collect();
         for _ in 0..2000 {
             let mut name = || (0..rng.usize(1..6)).map(|_| letters[rng.usize(..letters.len())]).collect::<String>();
-            let (table, database, path) = (ObjectName::new(name(), name()), name(), format!("/{}", name()));
+            let table = ObjectName::new(name(), name());
+            let database = name();
+            let path = format!("/{}", name());
             let place = Place { job_file: Some(path.clone().into()), ..Place::default() };
             let command = place.table(&table).databases([database.clone()]).command_for(Action::Retire, quote_for_unix);
 

@@ -101,7 +101,7 @@ impl Hazard {
     }
 
     /// Says whether earlier loads can no longer be read as they were, once it is accepted.
-    pub fn breaks_the_past(&self) -> bool {
+    pub fn breaks_history(&self) -> bool {
         use Hazard::*;
         matches!(self, RowsLost | HistoryOff(_) | HistoryGone(_) | TargetMoved(_) | KeyMoved(_))
     }

@@ -32,7 +32,8 @@ impl Redaction {
     /// Returns the text without the names, or `None` if it has none of them as a word of its own.
     pub fn of(&self, text: &str) -> Option<String> {
         let is_in_word = |letter: Option<char>| letter.is_some_and(|c| c.is_alphanumeric() || c == '_');
-        let (mut redacted, mut rest) = (String::new(), text);
+        let mut redacted = String::new();
+        let mut rest = text;
         while let Some(first) = rest.chars().next() {
             let follows_a_letter = is_in_word(text[..text.len() - rest.len()].chars().next_back());
             let mut found =
@@ -63,7 +64,8 @@ mod tests {
         let names = ["Shop", "Shop_1", "Shop_10", "Shop-EU", "Shop 1", "Süd", "dbo.Order", "dbo.Order Lines", "[a]"];
         for _ in 0..2000 {
             let (forgotten, kept): (Vec<_>, Vec<_>) = names.map(str::to_owned).into_iter().partition(|_| rng.bool());
-            let (mut text, mut expected) = (String::new(), String::new());
+            let mut text = String::new();
+            let mut expected = String::new();
             for _ in 0..rng.usize(..6) {
                 let name = names[rng.usize(..names.len())];
                 let written = if rng.bool() { name.to_uppercase() } else { name.to_owned() };

@@ -100,7 +100,8 @@ impl Problem {
         table: Option<&ObjectName>,
         cost: Option<&str>,
     ) -> Self {
-        let (table, cost) = (table.cloned(), cost.map(str::to_owned));
+        let table = table.cloned();
+        let cost = cost.map(str::to_owned);
         self.remedies.in_order.push(Remedy::Command { lead: lead.to_owned(), action, table, cost });
         self
     }

@@ -61,7 +61,7 @@ pub struct Report {
     pub error: Option<Message>,
     pub seconds: f64,
     #[serde(flatten)]
-    pub receipt: SourceCost,
+    pub source_cost: SourceCost,
     /// Round trips to both servers.
     pub requests: u64,
     /// This counts the bytes sent to and received from both servers.
@@ -69,13 +69,13 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn troubles(&self) -> HashSet<SeenMessage> {
-        self.tables.iter().filter_map(TableReport::trouble).chain(self.error.iter().map(SeenMessage::of)).collect()
+    pub fn seen_messages(&self) -> HashSet<SeenMessage> {
+        self.tables.iter().filter_map(TableReport::seen_message).chain(self.error.iter().map(SeenMessage::of)).collect()
     }
 
-    /// Says whether a round has changed a row, or has other troubles than these of the last.
+    /// Says whether a round has changed a row, or has other errors and warnings than the `known` ones of the last round.
     pub fn is_news(&self, known: &HashSet<SeenMessage>) -> bool {
-        self.tables.iter().any(TableReport::has_written) || self.troubles() != *known
+        self.tables.iter().any(TableReport::has_written) || self.seen_messages() != *known
     }
 }
 
@@ -158,18 +158,18 @@ impl TableReport {
     }
 
     /// Returns a hash of what there is to say of the table beyond its rows, if anything.
-    pub fn trouble(&self) -> Option<SeenMessage> {
+    pub fn seen_message(&self) -> Option<SeenMessage> {
         let all = (&self.database, &self.name, self.status.word(), &self.error, &self.notes);
         (!self.status.is_done() || !self.notes.is_empty()).then(|| SeenMessage::of(all))
     }
 
-    /// `known` are the troubles of the last round, under `run --every`.
+    /// `known` are the errors and warnings of the last round, under `run --every`.
     pub fn outcome(&self, known: Option<&HashSet<SeenMessage>>) -> Outcome<'_> {
         Outcome {
             control_id: self.control_id,
             is_published: self.published == Some(true),
             is_logged: known.is_none_or(|known| {
-                self.has_written() || self.trouble().is_some_and(|trouble| !known.contains(&trouble))
+                self.has_written() || self.seen_message().is_some_and(|seen_message| !known.contains(&seen_message))
             }),
             name: &self.name,
             mode: self.mode.map(|mode| mode.to_string()),

@@ -19,7 +19,8 @@ use crate::{
 /// Returns the progress with which each table begins, or `None` for one that the run does not copy.
 pub(super) async fn admit_all(run: &Run) -> Result<Vec<Option<TableProgress>>> {
     let retries = run.limits.retries;
-    let (mut admitted, expired) = (Vec::new(), retrying(retries, "initialize", || last_expired_load(run)).await?);
+    let mut admitted = Vec::new();
+    let expired = retrying(retries, "initialize", || last_expired_load(run)).await?;
     for (i, table) in run.survey.plan.tables.iter().enumerate() {
         run.pause.ended().await;
         run.check_time()?;
@@ -98,14 +99,16 @@ async fn execute(run: &Run, statements: &[Statement]) -> Result<()> {
 
 /// Returns the last load whose ended versions have outlived `history_retention`.
 async fn last_expired_load(run: &Run) -> Result<Option<i64>> {
-    let pasts = run.survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.earlier.as_ref()?.past));
-    let oldest = pasts.filter_map(HistoryRange::first_load).min();
+    let history_ranges = run.survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.earlier.as_ref()?.history_range));
+    let oldest = history_ranges.filter_map(HistoryRange::first_load).min();
     let Some((retention, known)) = run.limits.history_retention.zip(oldest) else { return Ok(None) };
     RunLog(&run.survey.control).last_load_before(&run.servers.target, retention, known, &run.load).await.map(Some)
 }
 
 async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> Result<TableProgress> {
-    let (table, survey, retries) = (run.planned(i), &run.survey, run.limits.retries);
+    let table = run.planned(i);
+    let survey = &run.survey;
+    let retries = run.limits.retries;
     if let Some(record) = plan.record.as_ref().and_then(|update| update.earlier.clone()).filter(|_| plan.is_shared()) {
         run.tables[i].tally().target_lock = Some(TargetLock::new(&run.servers.target, &table.target, record));
     }
@@ -126,7 +129,7 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     admission.state.owes_builds(builds, run.deadline.is_some());
     let row = survey.rows.find(&table.name);
     let is_unchanged = admission.changes_nothing(row);
-    let Admission { mut state, ddl, mut notes, keeps_the_past, has_checked_source_key, .. } = admission;
+    let Admission { mut state, ddl, mut notes, continues_history, has_checked_source_key, .. } = admission;
     if state.build_outlasted_a_run() {
         let statements = plan.changes.builds.iter().map(|build| build.statement.trim_end()).join(" ");
         notes.push(problem::notes::build_outlasts_a_run(statements));
@@ -144,13 +147,13 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     let earlier_view = plan.earlier.as_ref().and_then(|layout| layout.reporting.view.as_ref());
     let is_registered = match &plan.reporting.view {
         Some(view) => {
-            published.is_some_and(|published| !published.is_doubled) && earlier_view == Some(view) && keeps_the_past
+            published.is_some_and(|published| !published.is_doubled) && earlier_view == Some(view) && continues_history
         }
         None => published.is_none(),
     };
     let publication = row
         .filter(|_| !is_registered)
-        .map(|row| Publication(&survey.control).register(row.id, state.layout(), keeps_the_past));
+        .map(|row| Publication(&survey.control).register(row.id, state.layout(), continues_history));
     let aborts = plan.changes.aborts_before(&ddl);
     let aborts = aborts.map(|abort| abort.as_str().into()).collect_vec();
     execute(run, &aborts).await.with_context(problem::target::paused_build_stays)?;

@@ -67,7 +67,8 @@ impl Begun {
     /// Records which databases have come and gone, and opens the load under which those that fail are logged too.
     async fn record_databases(&mut self, RunRequest { job, .. }: RunRequest<'_>) -> Result<()> {
         let Some(catalog) = self.databases.target.take() else { return Ok(()) };
-        let (control, target) = (Control::of(job), &self.servers.target);
+        let control = Control::of(job);
+        let target = &self.servers.target;
         create_tables(&control, target, &catalog).await?;
         if job.marks_loads() {
             Readiness(&control).create(target, &catalog).await?;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    control::{Asker, Closing, Control, Load, Lock, RunLog, check_layouts, create_tables},
+    control::{Asker, Closing, Control, Load, Lock, RunLog, create_tables, refuse_foreign_tables},
     problem::{Code, Message, OutOfTime, Place},
     report::{Report, RunId, SeenMessage, Status, TableReport},
     server::Server,
@@ -27,7 +27,7 @@ pub(super) async fn close(
     result: RunResult,
 ) -> Report {
     let RunRequest { job, options, .. } = request;
-    let RunResult { tables, ready, uncopied, error, receipt, is_partial, is_written, requests, .. } = result;
+    let RunResult { tables, ready, uncopied, error, source_cost, is_partial, is_written, requests, .. } = result;
     let failure = error.as_ref().filter(|error| !error.is::<OutOfTime>());
     let database = |server: &Server| format!("{} on {}", server.endpoint().database, server.endpoint().address);
     let source = job.databases.as_ref().map(|databases| format!("{} on {}", databases.summary(), job.source.address));
@@ -44,7 +44,7 @@ pub(super) async fn close(
         seconds: 0.0,
         requests: 0,
         bytes: 0,
-        receipt,
+        source_cost,
         tables,
     };
     let outcome = match report.status {
@@ -52,19 +52,20 @@ pub(super) async fn close(
         Status::Ok if is_partial => "partial",
         status => status.word(),
     };
-    let quiet_after = options.last_round.as_ref().filter(|last| !report.is_news(&last.troubles));
+    let quiet_after = options.last_round.as_ref().filter(|last| !report.is_news(&last.seen_messages));
     let closing = Closing {
         outcome,
-        receipt,
+        source_cost,
         ready: &ready,
         uncopied: &uncopied,
         replaces: quiet_after.and_then(|last| last.quiet_load),
         is_cut_off: is_written && error.is_some(),
     };
-    let (control, target) = (Control::of(job), &servers.target);
+    let control = Control::of(job);
+    let target = &servers.target;
     let unwritten = report.tables.iter().filter(|_| !is_written);
-    let (log, outcomes) =
-        (RunLog(&control), unwritten.map(|table| table.outcome(request.known_troubles())).collect_vec());
+    let log = RunLog(&control);
+    let outcomes = unwritten.map(|table| table.outcome(request.known_messages())).collect_vec();
     if let Err(unrecorded) = record(request, error.as_ref(), || log.close(target, load, &outcomes, &closing)).await {
         (report.status, report.error) =
             (Status::Failed, report.error.or(Some(Message::of(&unrecorded, &Place::of(job)))));
@@ -104,11 +105,12 @@ pub(super) async fn record_failure(
     target: &Server,
     error: &anyhow::Error,
 ) {
-    let (control, message) = (Control::of(job), Message::of(error, &Place::of(job)));
+    let control = Control::of(job);
+    let message = Message::of(error, &Place::of(job));
     let record = async {
         let _lock = Lock::acquire(target, &control, Asker::new("run", Duration::ZERO)).await?;
         let catalog = Catalog::read_schemas(target, &[job.control_table.schema.clone()].into()).await?;
-        check_layouts(&control, &catalog)?;
+        refuse_foreign_tables(&control, &catalog)?;
         let rows = control.peek(target, &catalog).await?;
         let is_named =
             |row: &ControlRow| options.only.is_empty() || options.only.iter().any(|name| name.matches(&row.name));
@@ -123,7 +125,7 @@ pub(super) async fn record_failure(
         create_tables(&control, target, &catalog).await?;
         RunLog(&control).record_failure(target, &catalog, &due, &message).await
     };
-    let is_known = request.known_troubles().is_some_and(|known| known.contains(&SeenMessage::of_run(error)));
+    let is_known = request.known_messages().is_some_and(|known| known.contains(&SeenMessage::of_run(error)));
     if message.code != Code::JobBusy
         && !is_known
         && let Ok(Err(error)) = tokio::time::timeout(PATIENCE, record).await

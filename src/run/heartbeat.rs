@@ -21,7 +21,9 @@ const SLOW_STEP: Duration = Duration::from_secs(2);
 const QUICK_STEPS: Duration = Duration::from_secs(10);
 
 pub(super) async fn keep_up(job: &Job, target: &Server, activity: &Activity, has_lock: &AtomicBool) -> Infallible {
-    let (control, mut written, mut written_at) = (Control::of(job), Vec::new(), Instant::now());
+    let control = Control::of(job);
+    let mut written = Vec::new();
+    let mut written_at = Instant::now();
     let mut was_slow = false;
     loop {
         sleep(INTERVAL).await;

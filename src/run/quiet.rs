@@ -57,12 +57,14 @@ pub(super) async fn settle_equal_tables(run: &Arc<Run>, tables: &mut [Option<Tab
 
 async fn settle(run: &Arc<Run>, tables: &mut [Candidate<'_>]) -> Result<()> {
     tracing::debug!("sum up {} small tables", tables.len());
-    let (attempts, now) =
-        (tables.iter().map(|(i, _)| Attempt::new(run, *i, Fallbacks::default())).collect_vec(), run.start());
+    let attempts = tables.iter().map(|(i, _)| Attempt::new(run, *i, Fallbacks::default())).collect_vec();
+    let now = run.start();
     let readers =
         attempts.iter().map(|attempt| (run.servers.readers(attempt.plan()).0, attempt.target())).collect_vec();
     let sums = Sums::of_tables(&readers, Summing::Rows(attempts[0].plan().row_hash)).await?;
-    let (mut params, mut script, mut equal) = (Params::default(), String::new(), Vec::new());
+    let mut params = Params::default();
+    let mut script = String::new();
+    let mut equal = Vec::new();
     for ((attempt, (_, progress)), sums) in attempts.iter().zip(tables).zip(sums) {
         if !sums.differing_buckets.is_empty() {
             continue;

@@ -45,8 +45,8 @@ impl<'a> RunRequest<'a> {
         Asker { command: "run", wait: self.options.wait.min(time_limit), gives_way: self.job.limits.round.is_some() }
     }
 
-    pub fn known_troubles(self) -> Option<&'a HashSet<SeenMessage>> {
-        self.options.last_round.as_ref().map(|last| &last.troubles)
+    pub fn known_messages(self) -> Option<&'a HashSet<SeenMessage>> {
+        self.options.last_round.as_ref().map(|last| &last.seen_messages)
     }
 
     pub fn may_go_on(self) -> Result<()> {

@@ -35,7 +35,7 @@ pub(super) struct RunResult {
     pub is_partial: bool,
     /// The tables' results are in the log already.
     pub is_written: bool,
-    pub receipt: SourceCost,
+    pub source_cost: SourceCost,
     /// These went to the source databases.
     pub requests: u64,
     /// Others have changed these targets, or are doing so. Their tables have to be planned again.
@@ -78,7 +78,7 @@ impl RunResult {
             }
             result.tables.push(report);
         }
-        result.receipt = run.servers.source.receipt().await;
+        result.source_cost = run.servers.source.source_cost().await;
         result
     }
 
@@ -98,7 +98,7 @@ impl RunResult {
                 table.add(earlier);
             }
         }
-        self.receipt += earlier.receipt;
+        self.source_cost += earlier.source_cost;
         self.requests += earlier.requests;
         self
     }
@@ -108,7 +108,7 @@ impl RunResult {
         self.tables.extend(other.tables);
         self.ready.extend(other.ready);
         self.is_partial |= other.is_partial;
-        self.receipt += other.receipt;
+        self.source_cost += other.source_cost;
         self.requests += other.requests;
     }
 }

@@ -24,18 +24,21 @@ pub async fn run_rounds(
     stop: &CancellationToken,
     tell: impl Fn(Result<Report>),
 ) -> Result<()> {
-    let (mut job, mut ticks) = (job.clone(), interval(period));
+    let mut job = job.clone();
+    let mut ticks = interval(period);
     job.limits.round = Some(period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (servers, mut last, mut is_first) = (Servers::new(&job), LastRound::default(), true);
+    let servers = Servers::new(&job);
+    let mut last = LastRound::default();
+    let mut is_first = true;
     while stop.run_until_cancelled(ticks.tick()).await.is_some() {
         let options = Options { last_round: Some(Arc::new(last.clone())), ..options.clone() };
         options.terminal.begin("connecting");
         let result = Box::pin(visits::run(RunRequest::new(&job, &options, stop), &servers)).await;
         options.terminal.end();
-        let (is_news, troubles) = match &result {
+        let (is_news, seen_messages) = match &result {
             _ if stop.is_cancelled() => break,
-            Ok(report) => (report.is_news(&last.troubles), report.troubles()),
+            Ok(report) => (report.is_news(&last.seen_messages), report.seen_messages()),
             Err(error) if Code::of(error) == Code::JobBusy => {
                 tracing::debug!("this round is skipped: {error}");
                 continue;
@@ -49,12 +52,12 @@ pub async fn run_rounds(
                 return result.map(drop);
             }
             Err(error) => {
-                let troubles = [SeenMessage::of_run(error)].into();
-                (troubles != last.troubles, troubles)
+                let seen_messages = [SeenMessage::of_run(error)].into();
+                (seen_messages != last.seen_messages, seen_messages)
             }
         };
         let load = result.as_ref().ok().and_then(|report| Some(report.run.as_ref()?.load_id));
-        last = LastRound { troubles, quiet_load: load.filter(|_| !is_news).or(last.quiet_load) };
+        last = LastRound { seen_messages, quiet_load: load.filter(|_| !is_news).or(last.quiet_load) };
         if std::mem::take(&mut is_first) || is_news {
             tell(result);
         }

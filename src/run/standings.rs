@@ -17,7 +17,8 @@ use crate::{
 /// Records how each database stands now, retires those that `except` has come to name, and takes up those that have left it.
 /// Returns a line for each table that it has retired. Every step can be repeated after a cut.
 pub(super) async fn record(job: &Job, servers: &Servers, databases: &mut SourceDatabases) -> Result<Vec<TableReport>> {
-    let (control, target) = (Control::of(job), &servers.target);
+    let control = Control::of(job);
+    let target = &servers.target;
     let is_excepted = |standing| standing == Some(DatabaseStanding::Excepted);
     let returning =
         databases.moves.iter().filter(|moved| is_excepted(moved.from) && !is_excepted(moved.to)).collect_vec();
@@ -40,7 +41,8 @@ pub(super) async fn record(job: &Job, servers: &Servers, databases: &mut SourceD
 }
 
 async fn retire(job: &Job, servers: &Servers, names: &[&str]) -> Result<Vec<TableReport>> {
-    let (control, target) = (Control::of(job), &servers.target);
+    let control = Control::of(job);
+    let target = &servers.target;
     let rows = control.read(target).await?;
     let is_leaving = |name: &String| names.iter().any(|leaving| same_name(leaving, name));
     let leaving = rows.iter().filter(|row| !row.switched_off && row.database.as_ref().is_some_and(is_leaving));

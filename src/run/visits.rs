@@ -38,7 +38,8 @@ const MOST_PASSES: usize = 10;
 const LONGEST_WAIT_FOR_A_TARGET: Duration = Duration::from_secs(600);
 
 pub(super) async fn run(request: RunRequest<'_>, kept: &Servers) -> Result<Report> {
-    let (was_paused, has_reached_target) = (WasPaused::default(), AtomicBool::new(false));
+    let was_paused = WasPaused::default();
+    let has_reached_target = AtomicBool::new(false);
     let activity = Activity::begin("initialize");
     tokio::select! {
         ended = activity.clone().during(visit_all(request, kept, &was_paused, &has_reached_target)) => ended,
@@ -139,7 +140,8 @@ impl<'a> Visits<'a> {
 
     /// Leaves the databases in `queue` that it has no time for.
     async fn work_through(&self, queue: &mut VecDeque<Visit<'a>>, done: &mut Vec<Visit<'a>>) -> Result<()> {
-        let (mut at_work, mut ended) = (FuturesUnordered::new(), Ok(()));
+        let mut at_work = FuturesUnordered::new();
+        let mut ended = Ok(());
         loop {
             while at_work.len() < self.begun.databases.at_once
                 && ended.is_ok()
@@ -212,7 +214,8 @@ impl<'a> Visits<'a> {
         let (Some(name), Some(load)) = (&database.name, self.begun.load.get()) else {
             return error.map_or(Ok(()), Err);
         };
-        let (job, target) = (self.request.job, &self.begun.servers.target);
+        let job = self.request.job;
+        let target = &self.begun.servers.target;
         let mut unstarted_rows = Vec::new();
         if let Some(error) = error.as_ref().filter(|_| result.tables.is_empty()) {
             let is_its_own =
@@ -228,7 +231,7 @@ impl<'a> Visits<'a> {
         }
 
         let control = Control::of(job).in_database(Some(name.clone()));
-        let outcomes = result.tables.iter().map(|table| table.outcome(self.request.known_troubles())).collect_vec();
+        let outcomes = result.tables.iter().map(|table| table.outcome(self.request.known_messages())).collect_vec();
         let has_no_row = database.rows.is_empty() && result.tables.iter().all(|table| table.control_id.is_none());
         let never_copied = result.tables.iter().find_map(|table| table.error.as_ref()).filter(|_| has_no_row);
         let write = || async {

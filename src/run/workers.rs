@@ -126,7 +126,8 @@ pub(super) fn is_needed(run: &Run, table: usize) -> bool {
 }
 
 async fn work(run: &Arc<Run>, progress: &mut TableProgress, task: Task, slice_ends: Option<Instant>) -> Result<()> {
-    let (table, started) = (&run.tables[task.table], Instant::now());
+    let table = &run.tables[task.table];
+    let started = Instant::now();
     let was_current = table.tally().status == Status::Ok;
     table.bar.show(&run.options.terminal);
     let result = retry::take_turn(run, progress, task, slice_ends).await;

@@ -22,7 +22,8 @@ const MOST_PLANS: usize = 10;
 async fn plan(RunRequest { job, options, .. }: RunRequest<'_>, servers: &Servers) -> Result<Survey> {
     for _ in 0..MOST_PLANS {
         let survey = Survey::take(job, servers, &options.only).await?;
-        let (control, target) = (&survey.control, &servers.target);
+        let control = &survey.control;
+        let target = &servers.target;
         create_tables(control, target, &survey.target).await?;
         if survey.plan.retired_claims.is_empty() {
             return Ok(survey);
@@ -49,7 +50,8 @@ pub(super) async fn select(
 ) -> Result<Run> {
     tracing::debug!("select workload");
     let RunRequest { job, options, deadline, .. } = request;
-    let (mut survey, target) = (plan(request, &servers).await?, &servers.target);
+    let mut survey = plan(request, &servers).await?;
+    let target = &servers.target;
     let control = survey.control.clone();
     // The signal has to say so when a history is switched off.
     let [progress, ..] = Readiness(&control).objects();
@@ -61,7 +63,7 @@ pub(super) async fn select(
     }
     survey.register(target).await?;
 
-    let mut claimed = Vec::new();
+    let mut own_rows = Vec::new();
     for table in &survey.plan.tables {
         // A damaged row, or one of another source, stays as it is, and its table is refused.
         let row = survey.rows.find(&table.name).filter(|row| !row.switched_off && row.damage.is_none());
@@ -69,13 +71,13 @@ pub(super) async fn select(
             let accepted = row.reload.iter().flatten().cloned().chain([Hazard::Restored.name()]).collect_vec();
             control.ask_for_reload(target, row, &accepted).await?;
         }
-        claimed.push(row.filter(|row| options.allow_new_source || row.belongs_to(&survey.identity)));
+        own_rows.push(row.filter(|row| options.allow_new_source || row.belongs_to(&survey.identity)));
     }
-    let from = claimed.iter().flatten().filter_map(|row| row.processed_to).min();
+    let from = own_rows.iter().flatten().filter_map(|row| row.processed_to).min();
     let log = RunLog(&control);
     let load = load.get_or_try_init(|| log.open(target, &survey.target, from, survey.clock.now)).await?;
     let load = Load { began: survey.clock.now.to_utc(), ..load.clone() };
-    let ids = claimed.iter().flatten().map(|row| row.id).collect_vec();
+    let ids = own_rows.iter().flatten().map(|row| row.id).collect_vec();
     let rows = control.take_over(target, &ids, &load, survey.clock.now.naive_local(), &survey.identity).await?;
     let fence = |row: &ControlRow| Fence::new(&control, row.id, &load.token, signals_readiness);
     let place = Place::of(job);
@@ -83,7 +85,7 @@ pub(super) async fn select(
         .plan
         .tables
         .iter()
-        .zip(&claimed)
+        .zip(&own_rows)
         .map(|(planned, &row)| {
             TableRun::new(planned, row, row.map(fence), options.only.is_empty() && survey.may_wait(planned), &place)
         })

@@ -27,7 +27,7 @@ pub(super) struct Session {
     snapshot: bool,
     /// Its last request failed, or was given up. Only a held session is used again after that.
     pub is_in_doubt: bool,
-    /// An earlier round's receipt has counted so much of its cost.
+    /// An earlier round has counted so much of its cost.
     pub billed: SessionCost,
     /// Under `max_busy`, its next statement waits for this moment.
     pub rests_until: Option<Instant>,

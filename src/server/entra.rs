@@ -40,11 +40,11 @@ enum Source {
 }
 
 /// The sources to try in turn, and the scope to ask them for.
-type Wanted = (Vec<Source>, &'static str);
+type TokenRequest = (Vec<Source>, &'static str);
 type Held = Arc<tokio::sync::Mutex<Option<(Source, AccessToken)>>>;
 
 /// The crate keeps no token of the Azure CLI, which would otherwise start once for each connection.
-static HELD: LazyLock<Mutex<HashMap<Wanted, Held>>> = LazyLock::new(Mutex::default);
+static HELD: LazyLock<Mutex<HashMap<TokenRequest, Held>>> = LazyLock::new(Mutex::default);
 
 /// A token that is valid now, or else the cause and the way out.
 pub(super) async fn token(endpoint: &Endpoint) -> Result<Secret, String> {

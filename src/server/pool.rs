@@ -79,7 +79,7 @@ impl Server {
     }
 
     /// Ends the snapshot, and asks each idle connection what it has cost. One that was lost or given up cannot say.
-    pub async fn receipt(&self) -> SourceCost {
+    pub async fn source_cost(&self) -> SourceCost {
         let held = self.pool.held.get().and_then(|held| held.try_lock().ok()?.take());
         let sessions = std::mem::take(&mut *self.pool.idle()).into_iter().map(|session| (session, false));
         let ask = async |(session, is_held): (Session, bool)| {
@@ -95,11 +95,11 @@ impl Server {
             let cost: SessionCost = connection.record(query).await.ok()?;
             Some(cost.since(std::mem::replace(&mut connection.session().billed, cost)))
         };
-        let mut receipt = SourceCost { source_seconds: self.pool.busy.seconds(), ..SourceCost::default() };
+        let mut source_cost = SourceCost { source_seconds: self.pool.busy.seconds(), ..SourceCost::default() };
         let sessions = sessions.chain(held.map(|session| (session, true)));
         let costs = join_all(sessions.map(|session| tokio::time::timeout(Duration::from_secs(1), ask(session)))).await;
-        costs.into_iter().flatten().flatten().for_each(|cost| receipt += cost);
-        receipt
+        costs.into_iter().flatten().flatten().for_each(|cost| source_cost += cost);
+        source_cost
     }
 
     /// Waits out the rest that `max_busy` has given the idle connections, so that new ones cannot skip it.
@@ -196,7 +196,8 @@ impl Server {
 /// It logs in anew for each look, so that it keeps no connection open between the rare ones.
 fn lookout(endpoint: &Endpoint, side: Side) -> Arc<Lookout> {
     let server = format!("the {}, {} on {}", side.word(), endpoint.database, endpoint.address);
-    let (endpoint, limits) = (endpoint.clone(), Limits { retries: 0, ..Limits::default() });
+    let endpoint = endpoint.clone();
+    let limits = Limits { retries: 0, ..Limits::default() };
     let find_blocker = move |session, dialect: Dialect| {
         let server = Server::with_pool(&endpoint, side, &limits, Pool::new(side, &limits));
         let find = async move {

@@ -47,7 +47,8 @@ impl Drop for Shown {
 impl Lookout {
     /// Awaits the server's next words, of which it has sent none so far.
     pub async fn during<T>(self: &Arc<Self>, session: i64, dialect: Dialect, answer: impl Future<Output = T>) -> T {
-        let (began, mut answer) = (Instant::now(), std::pin::pin!(answer));
+        let began = Instant::now();
+        let mut answer = std::pin::pin!(answer);
         if let Ok(answer) = timeout(FIRST_LOOK, &mut answer).await {
             return answer;
         }
@@ -58,7 +59,8 @@ impl Lookout {
     }
 
     async fn watch(&self, session: i64, dialect: Dialect, began: Instant) -> std::convert::Infallible {
-        let (mut shown, mut log_at) = (Shown(None), Some(began + LOGGED_AFTER));
+        let mut shown = Shown(None);
+        let mut log_at = Some(began + LOGGED_AFTER);
         loop {
             let next_look = Instant::now() + BETWEEN_LOOKS;
             let until = log_at.map_or(next_look, |at| at.min(next_look));

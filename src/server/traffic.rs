@@ -55,7 +55,8 @@ impl Traffic {
         let Some(rate) = self.max_rate else { return };
         let until = {
             let mut paid = self.paid.lock().expect("no panic under this lock");
-            let (received, now) = (self.received.load(Relaxed), Instant::now());
+            let received = self.received.load(Relaxed);
+            let now = Instant::now();
             let cost = Duration::from_secs_f64((received - paid.0) as f64 / rate as f64);
             // Idle time earns little credit, or a burst would follow each pause.
             *paid = (received, paid.1.max(now.checked_sub(Duration::from_millis(100)).unwrap_or(now)) + cost);

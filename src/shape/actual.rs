@@ -1,6 +1,6 @@
 //! A target as a run finds it, and as it will be.
 
-use super::{Change, Changes, Neighbours};
+use super::{Change, Neighbours, ShapeChanges};
 use crate::{
     catalog::{Catalog, Table},
     sql::{ColumnDef, ColumnName, ObjectName, TableMapping},
@@ -46,7 +46,7 @@ impl Actual<'_> {
 /// The changes that a target needs, and what it is like after them.
 #[derive(Default)]
 pub struct Diff {
-    pub changes: Changes,
+    pub changes: ShapeChanges,
     /// It lacks all that concerns only the source, such as `where`.
     pub mapping: TableMapping,
     /// It has its new column names and its new key, but no column that is added.

@@ -1,7 +1,7 @@
 //! The columns that a job keeps in the target beside the source's: constants, the load and the mark.
 
 use super::{
-    Change, Changes, Diff,
+    Change, Diff, ShapeChanges,
     desired::{TargetShape, mark_column},
 };
 use crate::{
@@ -64,7 +64,7 @@ fn holds(ty: &SqlType, value: &Literal) -> bool {
 }
 
 /// Gives a table that exists its constants. `earlier` is `None` if none of its rows is known to be the job's.
-fn add_constants(added: &AddedColumns, table: &Table, earlier: Option<&Shaping>, changes: &mut Changes) {
+fn add_constants(added: &AddedColumns, table: &Table, earlier: Option<&Shaping>, changes: &mut ShapeChanges) {
     for (column, _) in &added.constants {
         let nullable = ColumnDef { nullable: true, ..column.clone() };
         changes.ddl.extend(table.column(&column.name).is_none().then(|| Change::add_column(&table.name, &nullable)));
@@ -74,7 +74,7 @@ fn add_constants(added: &AddedColumns, table: &Table, earlier: Option<&Shaping>,
 }
 
 /// Gives a target that exists its load column and its mark. Adding a column that allows NULL touches no row.
-fn add_load_and_mark(added: &AddedColumns, table: &Table, earlier: Option<&Shaping>, changes: &mut Changes) {
+fn add_load_and_mark(added: &AddedColumns, table: &Table, earlier: Option<&Shaping>, changes: &mut ShapeChanges) {
     let is_missing = |column: &&ColumnDef| table.column(&column.name).is_none();
     let missing = added.deleted_column.iter().chain(&added.load_column).filter(is_missing);
     changes.ddl.extend(missing.map(|column| Change::add_column(&table.name, column)));

@@ -47,7 +47,7 @@ pub(super) fn follow_storage(
     }
     // A key that this run replaces has a name that is not yet known, so the next run sees to the storage.
     if diff.key_change == KeyChange::None && diff.changes.builds.is_empty() {
-        let best = best_manner(actual, diff);
+        let best = best_build_mode(actual, diff);
         Rebuilding { table, database, has_own_key: diff.has_own_key, best }.to(wanted, &mut diff.changes)?;
     }
     Ok(stated.or((table.compression != wanted).then_some(wanted)))
@@ -59,7 +59,9 @@ fn kept_so_far<'a>(actual: &'a Actual) -> Option<&'a Reporting> {
 }
 
 pub(super) fn follow_indexes(actual: &Actual, desired: &TargetShape, diff: &mut Diff) {
-    let (neighbours, database, held) = (actual.neighbours, &actual.catalog.database, actual.target());
+    let neighbours = actual.neighbours;
+    let database = &actual.catalog.database;
+    let held = actual.target();
     let is_published = desired.view.is_some() || neighbours.active().any(|claim| claim.reporting.view.is_some());
     let tested = if is_published { diff.mapping.added.columns().collect_vec() } else { Vec::new() };
     let (on_target, remarks) = indexes::of_source(desired, diff, &tested);
@@ -81,7 +83,7 @@ pub(super) fn follow_indexes(actual: &Actual, desired: &TargetShape, diff: &mut 
         wanted: &on_target,
         spared: &spared,
         // Not every release builds online on a columnstore.
-        best: if is_columnstore { BuildMode::Offline } else { best_manner(actual, diff) },
+        best: if is_columnstore { BuildMode::Offline } else { best_build_mode(actual, diff) },
         compresses: diff.reporting.storage.is_some() && !is_disputed,
     };
     let first = diff.changes.builds.len();
@@ -137,7 +139,7 @@ pub(super) fn follow_paused(actual: &Actual, desired: &TargetShape, diff: &mut D
 }
 
 /// A paused build lets no other statement change the table's definition, and some writes have to.
-fn best_manner(actual: &Actual, diff: &Diff) -> BuildMode {
+fn best_build_mode(actual: &Actual, diff: &Diff) -> BuildMode {
     let Some(table) = &diff.target else { return BuildMode::Resumable };
     let has_keys = actual.catalog.foreign_keys.iter().any(|key| [&key.child, &key.parent].contains(&&table.name));
     if has_keys || !table.triggers.is_empty() || table.partitioned_on.is_some() {

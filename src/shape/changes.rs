@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub struct Changes {
+pub struct ShapeChanges {
     /// These are made in one transaction, before any row is written.
     pub ddl: Vec<Change>,
     /// These set columns in the rows that are there, in batches.
@@ -49,7 +49,7 @@ pub struct Emptied {
     pub is_dropped: bool,
 }
 
-impl Changes {
+impl ShapeChanges {
     /// Lists the paused builds to give up before these changes are made.
     pub fn aborts_before(&self, ddl: &[Change]) -> impl Iterator<Item = &String> {
         let in_the_way: &[_] = if ddl.is_empty() { &[] } else { &self.aborts_before_ddl };

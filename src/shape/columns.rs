@@ -81,7 +81,8 @@ fn map_column(
     database: &Database,
     altering: Altering,
 ) -> Result<Option<(ColumnDef, Option<Change>)>, Problem> {
-    let (source, may_alter) = (&column.def, altering != Altering::Nothing);
+    let source = &column.def;
+    let may_alter = altering != Altering::Nothing;
     let name = &source.name;
     let existing = target.and_then(|table| table.column(name));
     if is_left_to_target(column, name, target, may_alter) {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    Actual, Altering, Change, Changes, Diff, added_columns, builds,
+    Actual, Altering, Change, Diff, ShapeChanges, added_columns, builds,
     desired::{FromSource, TargetShape},
     expressions, history, key, map_columns, renames, views,
     wire::fit_key,
@@ -55,7 +55,7 @@ pub fn diff(actual: &Actual, desired: &TargetShape) -> Result<Diff, Refusal> {
 }
 
 /// The statement is not offered if it is one of several that lose something.
-fn must_change(statement: String, changes: &Changes) -> Refusal {
+fn must_change(statement: String, changes: &ShapeChanges) -> Refusal {
     let is_harmless = changes.emptied.is_empty() && changes.in_order().all(|change| change.loss().is_none());
     problem::target::must_change(is_harmless.then_some(&statement)).into()
 }
@@ -123,7 +123,8 @@ fn create(actual: &Actual, desired: &TargetShape, diff: &mut Diff) {
 
 /// Gives `diff` the columns and the key as they will be, and returns the changes that add and widen columns.
 fn map(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<Vec<Change>, Refusal> {
-    let (neighbours, database) = (actual.neighbours, &actual.catalog.database);
+    let neighbours = actual.neighbours;
+    let database = &actual.catalog.database;
     let mut target = diff.target.clone();
     let mut once_copied = diff.earlier.iter().flat_map(|layout| layout.own_columns()).cloned().collect_vec();
     if let Some(target) = &mut target {

@@ -157,7 +157,8 @@ impl<'a> Planner<'a> {
         if let Some((state, target)) = last_target
             && claimed.iter().all(|(held, _)| !held.table.same_as(&target))
         {
-            let (constants, held) = (filled_constants(state), self.records.held(&target));
+            let constants = filled_constants(state);
+            let held = self.records.held(&target);
             held.and_then(|held| held.problem.clone()).map_or(Ok(()), Err)?;
             let is_taken_over = self.is_taken_over(row, &target, &constants, |other| !self.goes(other))?;
             // Formats 1 and 2 had no claims. In any other, a table with none has been made anew by somebody else.
@@ -192,7 +193,8 @@ impl<'a> Planner<'a> {
         constants: &Constants,
     ) -> Result<Option<Holding>, Problem> {
         let Some(table) = self.catalog.table(target).filter(|table| !table.is_view) else { return Ok(None) };
-        let (state, held) = (row.state_of(target), self.records.held(target));
+        let state = row.state_of(target);
+        let held = self.records.held(target);
         let unclaimed = state.filter(|state| state.is_adopted()).and_then(|state| state.layout().shaping.history());
         let histories = self.records.histories_of(target).chain(&unclaimed).filter_map(|name| self.catalog.table(name));
         let histories = histories.unique_by(|history| history.id);
@@ -259,7 +261,8 @@ impl<'a> Planner<'a> {
 
     /// The claim of many databases has the job file's names as they were in the last run.
     fn without_names(&self, claim: &Claim) -> Claim {
-        let (mut claim, job) = (claim.clone(), self.leaving.job);
+        let mut claim = claim.clone();
+        let job = self.leaving.job;
         if let Scope::Databases(databases) = &mut claim.owner.scope
             && claim.owner.control_table.same_as(&job.control_table)
         {

@@ -1,6 +1,6 @@
 //! Empties a column whose expression has changed, in a target and its histories.
 
-use super::{Actual, Change, Changes, Diff, Emptied, desired::TargetShape};
+use super::{Actual, Change, Diff, Emptied, ShapeChanges, desired::TargetShape};
 use crate::{
     catalog::{Database, Table},
     problem::{self, Problem},
@@ -56,13 +56,13 @@ fn can_be_null(column: &ColumnDef, database: &Database) -> bool {
 }
 
 /// The column is added again with its new type, like any that the table lacks.
-fn drop_column(table: &mut Table, column: &ColumnDef, changes: &mut Changes) {
+fn drop_column(table: &mut Table, column: &ColumnDef, changes: &mut ShapeChanges) {
     table.columns.retain(|c| c.def.name != column.name);
     changes.ddl.push(Change::DropColumn { table: table.name.clone(), column: column.name.clone() });
 }
 
 /// The old values go first, also from rows that no compare reaches.
-fn set_to_null(table: &mut Table, column: &ColumnDef, changes: &mut Changes) {
+fn set_to_null(table: &mut Table, column: &ColumnDef, changes: &mut ShapeChanges) {
     if !column.nullable {
         changes.ddl.push(Change::set_nullable(&table.name, column, true));
     }

@@ -7,7 +7,7 @@ use crate::{
     catalog::{Column, Database, Table},
     problem::{self, Refusal},
     sql::{
-        ColumnDef, ColumnName, Compression, END_LOAD, ENDED_BY, ObjectName, Size, SqlType, TableMapping, VersionTable,
+        ColumnDef, ColumnName, Compression, END_LOAD, ENDED_BY, HistoryTable, ObjectName, Size, SqlType, TableMapping,
     },
 };
 
@@ -28,7 +28,7 @@ pub(super) fn follow(actual: &Actual, desired: &TargetShape, diff: &mut Diff) ->
         diff.changes.ddl.extend(actual.ensure_schema(&table));
     }
     diff.changes.ddl.extend(changes);
-    diff.mapping.added.history = Some(VersionTable { table, columns });
+    diff.mapping.added.history = Some(HistoryTable { table, columns });
     Ok(())
 }
 

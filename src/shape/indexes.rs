@@ -8,7 +8,7 @@ use std::mem::discriminant;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Change, Changes, Diff, desired::TargetShape, source::left_out};
+use super::{Change, Diff, ShapeChanges, desired::TargetShape, source::left_out};
 use crate::{
     catalog::{Database, Index, Table},
     sql::{
@@ -29,15 +29,15 @@ pub struct WantedIndex {
     label: String,
     def: IndexDef,
     compression: Compression,
-    manner: BuildMode,
+    build_mode: BuildMode,
 }
 
 impl WantedIndex {
-    fn new(label: &str, def: IndexDef, compression: Compression, manner: BuildMode) -> Self {
+    fn new(label: &str, def: IndexDef, compression: Compression, build_mode: BuildMode) -> Self {
         let filter = def.filter.clone();
         let text = IndexDef { filter: None, ..def.clone() }.clause().to_lowercase() + &filter.unwrap_or_default();
         let tag = format!("sc{:08x}_", xxh3_64(text.as_bytes()) as u32);
-        Self { tag, label: label.to_owned(), def, compression, manner }
+        Self { tag, label: label.to_owned(), def, compression, build_mode }
     }
 }
 
@@ -54,7 +54,8 @@ fn tag_of(name: &str) -> Option<&str> {
 /// Returns the source's indexes as the target has to have them, and remarks on those that it cannot have.
 /// Each also holds the columns in `tested`, so that a query which it covers in the source is covered through a view.
 pub fn of_source(desired: &TargetShape, diff: &Diff, tested: &[&ColumnDef]) -> (Vec<WantedIndex>, Vec<String>) {
-    let (mut wanted, mut remarks) = (Vec::new(), Vec::new());
+    let mut wanted = Vec::new();
+    let mut remarks = Vec::new();
     for index in desired.indexes.wanted().into_iter().flatten() {
         match translate(index, desired, diff, tested) {
             Ok(index) => wanted.push(index),
@@ -107,14 +108,14 @@ fn translate(
     included.extend(tested.iter().filter(|column| !in_target.contains(column)));
     let directions = std::iter::repeat_n(false, in_target.len() - index.def.keys.len())
         .chain(index.def.keys.iter().map(|key| key.1));
-    let manners = in_target.iter().chain(&included).map(|column| BuildMode::for_column(column));
-    let manner = manners.chain(filter.as_ref().map(|_| BuildMode::Online)).min().unwrap_or(BuildMode::Offline);
+    let build_modes = in_target.iter().chain(&included).map(|column| BuildMode::for_column(column));
+    let build_mode = build_modes.chain(filter.as_ref().map(|_| BuildMode::Online)).min().unwrap_or(BuildMode::Offline);
     let def = IndexDef {
         keys: in_target.iter().map(|c| c.name.clone()).zip(directions).collect(),
         included: included.iter().map(|c| c.name.clone()).sorted_by_key(|name| name.to_lowercase()).collect(),
         filter,
     };
-    Ok(WantedIndex::new(&index.name, def, index.compression, manner))
+    Ok(WantedIndex::new(&index.name, def, index.compression, build_mode))
 }
 
 /// Without this index, a lookup by key through a view would scan the history.
@@ -139,7 +140,7 @@ pub struct Indexing<'a> {
     pub wanted: &'a [WantedIndex],
     /// These are the tags that other jobs want.
     pub spared: &'a [&'a String],
-    /// The table allows no better manner than this.
+    /// The table allows no better build mode than this.
     pub best: BuildMode,
     /// The job has its say on the compression.
     pub compresses: bool,
@@ -147,7 +148,7 @@ pub struct Indexing<'a> {
 
 impl Indexing<'_> {
     /// Drops our indexes that a change to a column would run into. Whoever wants one builds it again.
-    pub fn make_way(&self, changes: &mut Changes) -> Vec<&Index> {
+    pub fn make_way(&self, changes: &mut ShapeChanges) -> Vec<&Index> {
         let Some(held) = self.held else { return Vec::new() };
         let changed = changes.ddl.iter().filter_map(|change| change.column_of(self.name)).collect_vec();
         let (gone, kept): (Vec<_>, Vec<_>) = held.indexes.iter().partition(|index| {
@@ -160,14 +161,15 @@ impl Indexing<'_> {
     }
 
     /// Builds what is missing, and then drops what nobody wants, so that no report is without an index meanwhile.
-    pub fn follow(&self, changes: &mut Changes) {
-        let (kept, builder) = (self.make_way(changes), self.database.builder);
+    pub fn follow(&self, changes: &mut ShapeChanges) {
+        let kept = self.make_way(changes);
+        let builder = self.database.builder;
         let (ours, mut others): (Vec<_>, Vec<_>) = kept.into_iter().partition(|index| tag_of(&index.name).is_some());
         if changes.ddl.iter().any(|change| matches!(change, Change::DropKey { table, .. } if table == self.name)) {
             others.retain(|index| index.constraint.is_none());
         }
         for wanted @ WantedIndex { def, compression, .. } in self.wanted {
-            let best = self.best.min(wanted.manner);
+            let best = self.best.min(wanted.build_mode);
             changes.builds.extend(match ours.iter().find(|index| index.name.starts_with(&wanted.tag)) {
                 Some(index) if index.compression == *compression || !self.compresses => None,
                 Some(index) => Some(builder.rebuild(self.name, Some(&index.name), *compression, best)),

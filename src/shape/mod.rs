@@ -27,7 +27,7 @@ mod wire;
 
 pub use actual::{Actual, Diff, KeyChange};
 pub use change::{Change, Loss};
-pub use changes::{Changes, Emptied};
+pub use changes::{Emptied, ShapeChanges};
 pub use columns::{Altering, is_left_to_target, map_columns};
 pub use desired::{Shapes, desired};
 pub use destination::Destination;

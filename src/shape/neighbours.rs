@@ -174,7 +174,8 @@ impl<'a> Neighbours<'a> {
     pub fn agree(&self, asks: &[Ask], shaping: &Shaping, earlier: &Shaping) -> Result<(), Problem> {
         let target = self.target;
         for (ask, claim) in asks.iter().cartesian_product(&self.apart) {
-            let (other, column) = (&claim.owner.control_table, ask.column());
+            let other = &claim.owner.control_table;
+            let column = ask.column();
             match ask {
                 _ if !claim.uses(column) || claim.asks.contains(ask) => {}
                 Ask::Rename { .. } if claim.is_retired => {}

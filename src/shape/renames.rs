@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Actual, Change, Changes, Diff, desired::TargetShape};
+use super::{Actual, Change, Diff, ShapeChanges, desired::TargetShape};
 use crate::{
     catalog::Table,
     problem::{self, Problem},
@@ -86,7 +86,7 @@ fn possible(renames: &Renames, table: &Table) -> Renames {
     kept
 }
 
-fn rename(table: &mut Table, renames: &Renames, changes: &mut Changes) {
+fn rename(table: &mut Table, renames: &Renames, changes: &mut ShapeChanges) {
     let mut steps = renames.0.clone();
     // Columns may trade names, so all step aside first.
     if renames.0.iter().any(|(_, new)| renames.of(new).is_some()) {

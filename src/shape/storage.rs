@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::Changes;
+use super::ShapeChanges;
 use crate::{
     catalog::{Columnstore, Database, Table},
     problem::{self, Problem, Refusal},
@@ -40,21 +40,21 @@ pub struct Rebuilding<'a> {
     pub database: &'a Database,
     /// The table's key constraint is one that we created.
     pub has_own_key: bool,
-    /// The table allows no better manner than this.
+    /// The table allows no better build mode than this.
     pub best: BuildMode,
 }
 
 impl Rebuilding<'_> {
-    pub fn to(&self, wanted: Compression, changes: &mut Changes) -> Result<(), Refusal> {
+    pub fn to(&self, wanted: Compression, changes: &mut ShapeChanges) -> Result<(), Refusal> {
         let Self { table, database, .. } = *self;
         let clustered = table.indexes.iter().find(|index| index.clustered);
 
         if table.compression == wanted {
             return Ok(());
         }
-        let manners =
+        let build_modes =
             table.columns.iter().map(|c| if c.generated { BuildMode::Online } else { BuildMode::for_column(&c.def) });
-        let best = manners.fold(self.best, BuildMode::min);
+        let best = build_modes.fold(self.best, BuildMode::min);
         changes.builds.push(match [table.compression, wanted].contains(&Compression::Columnstore) {
             true => self.convert(wanted)?.into(),
             false => database.builder.rebuild(&table.name, clustered.map(|index| index.name.as_str()), wanted, best),
@@ -65,7 +65,8 @@ impl Rebuilding<'_> {
 
     /// A table has one clustered index, so the key and the columnstore trade places.
     fn convert(&self, wanted: Compression) -> Result<String, Refusal> {
-        let (table, name) = (self.table, &self.table.name);
+        let table = self.table;
+        let name = &self.table.name;
         let key = table.indexes.iter().find(|index| index.constraint.is_some()).filter(|_| self.has_own_key);
         let is_ours = match wanted {
             Compression::Columnstore => {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Actual, Change, Changes, Diff, Neighbours, desired::TargetShape};
+use super::{Actual, Change, Diff, Neighbours, ShapeChanges, desired::TargetShape};
 use crate::{
     catalog::{Catalog, Table},
     problem::{self, Hazard, Problem, Refusal},
@@ -66,7 +66,7 @@ struct Publishing<'a> {
 }
 
 impl Publishing<'_> {
-    fn follow(&self, changes: &mut Changes) -> Result<(), Refusal> {
+    fn follow(&self, changes: &mut ShapeChanges) -> Result<(), Refusal> {
         let of_databases = self.neighbours.of_databases().and_then(view_of);
         let given_up = self
             .earlier
@@ -92,7 +92,8 @@ impl Publishing<'_> {
 
         let dialect = self.catalog.database.dialect;
         for &view in views {
-            let (held, is_own) = (self.catalog.table(&view.name), Some(view) == self.own);
+            let held = self.catalog.table(&view.name);
+            let is_own = Some(view) == self.own;
             let columns = self.columns(view, changes);
             let is_right =
                 held.is_some_and(|held| as_set(held.columns.iter().map(|c| &c.def.name)) == as_set(&columns));
@@ -121,7 +122,8 @@ impl Publishing<'_> {
     }
 
     fn refuse(&self, own: &View, is_known: bool) -> Result<(), Refusal> {
-        let (name, database) = (&own.name, &self.catalog.database);
+        let name = &own.name;
+        let database = &self.catalog.database;
         if self.catalog.table(name).is_some_and(|held| !held.is_view || !is_known) {
             return Err(problem::reports::name_taken(name).into());
         }
@@ -148,8 +150,9 @@ impl Publishing<'_> {
     }
 
     /// A view of one job has its copied columns. One that is shared has those of the history, which all jobs feed.
-    fn columns(&self, view: &View, changes: &Changes) -> Vec<String> {
-        let (mapping, is_own) = (self.mapping, Some(view) == self.own);
+    fn columns(&self, view: &View, changes: &ShapeChanges) -> Vec<String> {
+        let mapping = self.mapping;
+        let is_own = Some(view) == self.own;
         let own =
             mapping.columns.iter().map(|c| &c.target).chain(mapping.added.constants.iter().map(|(column, _)| column));
         let own = own.map(|column| &column.name).filter(|_| is_own);
@@ -167,8 +170,9 @@ impl Publishing<'_> {
     }
 
     /// Returns `None` for the view of another job that cannot be made, since a part of it is gone.
-    fn query(&self, view: &View, columns: &[String], changes: &Changes) -> Option<String> {
-        let (added, is_own) = (&self.mapping.added, Some(view) == self.own);
+    fn query(&self, view: &View, columns: &[String], changes: &ShapeChanges) -> Option<String> {
+        let added = &self.mapping.added;
+        let is_own = Some(view) == self.own;
         let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
         let named = |own: &Option<ColumnDef>, theirs: fn(&Names) -> &Option<ColumnName>| {
             let theirs =

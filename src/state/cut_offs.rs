@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn a_step_is_given_up_after_two_cuts_for_a_day_and_for_that_limit() {
-        let (start, limit) = (Time::UNIX_EPOCH, Duration::from_secs(1500));
+        let start = Time::UNIX_EPOCH;
+        let limit = Duration::from_secs(1500);
         let at = |hours| start + TimeDelta::hours(hours);
         let once = CutOffs::and_another(None, Replace, at(0), limit);
         assert!(!once.rule_out(Replace, at(1), limit));

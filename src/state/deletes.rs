@@ -102,7 +102,8 @@ pub(super) struct PendingDeletes {
 
 impl PendingDeletes {
     pub fn add(&mut self, mut found: Found) {
-        let (is_full, listed) = (self.sets.len() >= MAX_SETS, self.sets.iter().filter(|set| set.finds.are_listed()));
+        let is_full = self.sets.len() >= MAX_SETS;
+        let listed = self.sets.iter().filter(|set| set.finds.are_listed());
         let listed: usize = listed.map(|set| set.finds.bytes).sum();
         match self.sets.last_mut().filter(|last| !last.is_marked_rows() && !found.is_marked_rows()) {
             Some(last) if (last.finder, last.pass_began, last.at) == (found.finder, found.pass_began, found.at) => {

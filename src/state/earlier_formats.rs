@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{
     AppendMarks, Baseline, Finds, Found, Layout, State, Sweep, Time, Watermark, Window,
     deletes::{Finder, PendingDeletes},
-    lifecycle::{Changes, Life},
+    lifecycle::{ChangeCursor, Life},
     pass::{Pass, Passes},
 };
 use crate::sql::{Key, KeyRange};
@@ -60,7 +60,7 @@ impl From<EarlierState> for State {
             finds: Finds::counted(rows),
             is_all: false,
         });
-        let life = match old.position.map(|watermark| Changes {
+        let life = match old.position.map(|watermark| ChangeCursor {
             watermark,
             window: old.window,
             append: old.append,

@@ -33,7 +33,8 @@ pub struct Layout {
     pub left_columns: Vec<ColumnName>,
     #[serde(rename = "shape", skip_serializing_if = "Shaping::is_plain")]
     pub shaping: Shaping,
-    pub past: HistoryRange,
+    #[serde(rename = "past")]
+    pub history_range: HistoryRange,
     #[serde(skip_serializing_if = "Reporting::is_empty")]
     pub reporting: Reporting,
     /// Only format 4 has it. See [`Claim::resolve`](super::Claim::resolve).
@@ -185,7 +186,8 @@ pub enum HistoryRange {
     /// Every version from this load on is in the target or in its history.
     Kept {
         from_load: i64,
-        witness: Option<SentinelRow>,
+        #[serde(rename = "witness")]
+        sentinel: Option<SentinelRow>,
     },
 }
 

@@ -62,15 +62,15 @@ pub(super) enum Life {
     #[default]
     Empty,
     /// A first load has these ranges left. The changes since it began follow when it is done.
-    Loading { changes: Changes, rest: Vec<KeyRange> },
+    Loading { changes: ChangeCursor, rest: Vec<KeyRange> },
     /// Rows may be missing that no change would bring, so all are compared. Changes are copied meanwhile.
-    Comparing { changes: Changes, compare: Passes },
+    Comparing { changes: ChangeCursor, compare: Passes },
     /// The target has every row as of the watermark, but for what only the two sweeps can find.
-    Following { changes: Changes, keys: Passes, audit: Passes },
+    Following { changes: ChangeCursor, keys: Passes, audit: Passes },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Changes {
+pub(super) struct ChangeCursor {
     pub watermark: Watermark,
     pub window: Option<Window>,
     pub append: AppendMarks,
@@ -122,7 +122,7 @@ impl Builds {
     }
 }
 
-impl Changes {
+impl ChangeCursor {
     pub fn since(watermark: Watermark) -> Self {
         Self { watermark, window: None, append: AppendMarks::default(), last_rows: 0 }
     }
@@ -211,7 +211,7 @@ impl State {
         self.passes(Sweep::Audit)?.done_to
     }
 
-    pub(super) fn changes(&self) -> Option<&Changes> {
+    pub(super) fn changes(&self) -> Option<&ChangeCursor> {
         let (Life::Loading { changes, .. } | Life::Comparing { changes, .. } | Life::Following { changes, .. }) =
             &self.life
         else {
@@ -220,7 +220,7 @@ impl State {
         Some(changes)
     }
 
-    fn changes_mut(&mut self) -> &mut Changes {
+    fn changes_mut(&mut self) -> &mut ChangeCursor {
         match &mut self.life {
             Life::Loading { changes, .. } | Life::Comparing { changes, .. } | Life::Following { changes, .. } => {
                 changes
@@ -283,7 +283,8 @@ impl State {
 
     /// A target that another tool has kept up to this watermark.
     pub fn adopted(layout: Layout, watermark: Watermark, rows: u64) -> Self {
-        let (changes, audit) = (Changes::since(watermark), Passes::default());
+        let changes = ChangeCursor::since(watermark);
+        let audit = Passes::default();
         Self { layout, life: Life::Following { changes, keys: Passes::owed(), audit }, rows, ..Self::new(true) }
     }
 
@@ -316,7 +317,7 @@ impl State {
         self.deletes.sets.iter_mut().for_each(|set| set.range = KeyRange::default());
         if let Some(&earlier) = self.watermark() {
             self.life =
-                Life::Comparing { changes: Changes::since(watermark.unwrap_or(earlier)), compare: Passes::owed() };
+                Life::Comparing { changes: ChangeCursor::since(watermark.unwrap_or(earlier)), compare: Passes::owed() };
         }
     }
 
@@ -329,7 +330,7 @@ impl State {
                 self.life = Life::Comparing { changes: changes.clone(), compare: Passes::owed() }
             }
         }
-        watermark.into_iter().for_each(|watermark| *self.changes_mut() = Changes::since(watermark));
+        watermark.into_iter().for_each(|watermark| *self.changes_mut() = ChangeCursor::since(watermark));
     }
 
     pub fn owes_key_check(&mut self) {
@@ -380,16 +381,16 @@ impl State {
 
     /// Takes in that the loads before `load` are over. Returns the last one that this state knows to have outlived `retention`.
     pub fn expires_loads(&mut self, load: i64, now: Time, retention: TimeDelta) -> Option<i64> {
-        self.layout.past.first_load().and_then(|_| self.load_times.expire(load - 1, now, retention))
+        self.layout.history_range.first_load().and_then(|_| self.load_times.expire(load - 1, now, retention))
     }
 
     /// The past is given up before its versions go, so that no load is ever vouched for wrongly.
     pub fn owes_pruning(&mut self, through: Option<i64>) {
-        match (&mut self.layout.past, through) {
-            (HistoryRange::Kept { from_load, witness }, Some(through)) if through > *from_load => {
+        match (&mut self.layout.history_range, through) {
+            (HistoryRange::Kept { from_load, sentinel }, Some(through)) if through > *from_load => {
                 (*from_load, self.prunes_through) = (through, Some(through));
                 // The record of its delete may go too.
-                witness.take_if(|witness| witness.load < through);
+                sentinel.take_if(|sentinel| sentinel.load < through);
             }
             (HistoryRange::Kept { .. }, Some(_)) => {}
             _ => self.prunes_through = None,
@@ -415,7 +416,9 @@ impl State {
                 self.deletes.discard();
                 (self.life, self.rows) = (Life::Empty, 0);
             }
-            Life::Empty => self.life = Life::Comparing { changes: Changes::since(reached), compare: Passes::owed() },
+            Life::Empty => {
+                self.life = Life::Comparing { changes: ChangeCursor::since(reached), compare: Passes::owed() }
+            }
             // Its compare is its pass over the changes.
             Life::Comparing { .. } | Life::Following { .. }
                 if self.rules().mode == Mode::Compare && self.rules().is_keyed =>
@@ -445,7 +448,7 @@ impl State {
     /// The watermark is taken before a row is read, so that however late the load ends, the next
     /// window brings all that has changed behind its cursors.
     pub fn began_load(&mut self, watermark: Watermark, append: AppendMarks, ranges: Vec<KeyRange>) {
-        self.life = Life::Loading { changes: Changes { append, ..Changes::since(watermark) }, rest: ranges };
+        self.life = Life::Loading { changes: ChangeCursor { append, ..ChangeCursor::since(watermark) }, rest: ranges };
         (self.inherited, self.deletes.were_refused) = (false, false);
     }
 
@@ -463,14 +466,14 @@ impl State {
     }
 
     /// Every row is as the source had it at this time or later.
-    fn follows(&mut self, as_of: Time, changes: Changes) {
+    fn follows(&mut self, as_of: Time, changes: ChangeCursor) {
         self.life = Life::Following { changes, keys: Passes::done(as_of), audit: Passes::done(as_of) };
     }
 
     /// Any part of its rows is a valid start for a table with no key, so its first load is a compare like any other.
     pub fn began_bag(&mut self, reached: Watermark) {
         if !self.is_loaded() {
-            self.life = Life::Comparing { changes: Changes::since(reached), compare: Passes::owed() };
+            self.life = Life::Comparing { changes: ChangeCursor::since(reached), compare: Passes::owed() };
             self.inherited = false;
         }
     }
@@ -478,7 +481,7 @@ impl State {
     /// All rows were replaced in one transaction, or those of a table with no key were made equal.
     pub fn replaced(&mut self, reached: Watermark, rows: u64, left_deletes: bool) {
         let keys = self.passes(Sweep::Keys).cloned();
-        self.follows(reached.end, Changes::since(reached));
+        self.follows(reached.end, ChangeCursor::since(reached));
         self.rows = rows;
         if left_deletes && self.rules().is_keyed {
             *self.passes_mut(Sweep::Keys) = keys.unwrap_or_default();
@@ -491,7 +494,7 @@ impl State {
 
     /// Both sides had the same rows, at some moment of the run that leads to this watermark.
     pub fn found_equal(&mut self, reached: Watermark, rows: u64) {
-        self.follows(reached.end, Changes { append: self.append_marks(), ..Changes::since(reached) });
+        self.follows(reached.end, ChangeCursor { append: self.append_marks(), ..ChangeCursor::since(reached) });
         (self.rows, self.deletes.were_refused) = (rows, false);
     }
 
@@ -509,14 +512,15 @@ impl State {
     /// Moves the window's cursor. `gone` are the keys up to there that it has found deleted.
     pub fn copied_through(&mut self, key: Key, gone: Finds, now: Time) -> Result<(), Stuck> {
         let window = self.changes_mut().window.as_mut().expect("a window is under way");
-        let (began, mut rest) = (window.leads_to.end, KeyRange::after(window.after.replace(key.clone())));
+        let began = window.leads_to.end;
+        let mut rest = KeyRange::after(window.after.replace(key.clone()));
         self.add_deletes(Finder::Changes, began, now, KeyRange { through: Some(key.clone()), ..rest.clone() }, gone);
         rest.advance(key)
     }
 
     /// Ends the pass over the changes, which has led to this watermark.
     pub fn copied(&mut self, watermark: Watermark, append: AppendMarks, now: Time) {
-        *self.changes_mut() = Changes { append, ..Changes::since(watermark) };
+        *self.changes_mut() = ChangeCursor { append, ..ChangeCursor::since(watermark) };
         self.deletes.found_all(Finder::Changes, now);
     }
 
@@ -624,8 +628,8 @@ impl State {
     }
 
     pub fn saw_row(&mut self, row: SentinelRow) {
-        if let HistoryRange::Kept { witness, .. } = &mut self.layout.past {
-            *witness = Some(row);
+        if let HistoryRange::Kept { sentinel, .. } = &mut self.layout.history_range {
+            *sentinel = Some(row);
         }
     }
 

@@ -35,7 +35,8 @@ mod tests {
 
     #[test]
     fn no_load_expires_early_and_each_expires_soon() {
-        let (mut rng, retention) = (fastrand::Rng::with_seed(9), TimeDelta::hours(100));
+        let mut rng = fastrand::Rng::with_seed(9);
+        let retention = TimeDelta::hours(100);
         let mut times = LoadTimes::default();
         let mut ends = vec![Time::UNIX_EPOCH];
         let mut expired = 0;

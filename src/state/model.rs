@@ -64,7 +64,8 @@ fn id(key: &Option<Key>) -> Option<i64> {
 
 /// Returns the next keys of a range, and the last of them unless that ends it.
 fn chunk(range: &KeyRange) -> (std::ops::RangeInclusive<i64>, Option<Key>) {
-    let (after, end) = (id(&range.after).unwrap_or(0), id(&range.through).unwrap_or(KEYS));
+    let after = id(&range.after).unwrap_or(0);
+    let end = id(&range.through).unwrap_or(KEYS);
     (after + 1..=end.min(after + CHUNK), (after + CHUNK < end).then(|| key(after + CHUNK)))
 }
 
@@ -72,7 +73,8 @@ impl Table {
     /// Copies the keys for which `wanted` holds, and returns those that only the target has.
     fn copy(&mut self, keys: std::ops::RangeInclusive<i64>, wanted: impl Fn(&Self, i64) -> bool) -> Finds {
         assert!(!self.must_change && self.unfilled.is_empty(), "a row is written before the target is ready for it");
-        let (mut gone, keys) = (Finds::default(), keys.filter(|&id| wanted(self, id)).collect_vec());
+        let mut gone = Finds::default();
+        let keys = keys.filter(|&id| wanted(self, id)).collect_vec();
         for id in keys {
             match self.source.get(&id) {
                 Some(&value) => _ = self.target.insert(id, value),
@@ -126,7 +128,8 @@ impl World {
         for i in 0..rng.usize(1..=3) {
             let mode = rng.choice([Mode::Timestamp, Mode::ChangeTracking, Mode::Compare, Mode::Full]).unwrap();
             let period = |rng: &mut Rng| Period(TimeDelta::minutes(rng.choice([0, 0, 45, 200]).unwrap()));
-            let (delete_check, audit) = (period(&mut rng), Some(period(&mut rng)).filter(|period| !period.0.is_zero()));
+            let delete_check = period(&mut rng);
+            let audit = Some(period(&mut rng)).filter(|period| !period.0.is_zero());
             let rules = Rules {
                 is_in_rounds: false,
                 mode,
@@ -191,7 +194,8 @@ impl World {
     /// Does a run that has time for so many chunks. Returns whether it exits 0.
     fn run(&mut self, budget: usize) -> bool {
         (self.now, self.budget) = (self.now + TimeDelta::minutes(self.rng.i64(10..40)), budget);
-        let (now, workers) = (self.now, self.rng.usize(1..=3));
+        let now = self.now;
+        let workers = self.rng.usize(1..=3);
         let entries = self.tables.iter_mut().map(|table| table.admit(now)).collect_vec();
         let mut held = entries.iter().filter_map(|entry| entry.state.clone()).collect_vec();
         let mut schedule = Schedule::new(entries, now);
@@ -283,7 +287,9 @@ impl World {
     }
 
     fn do_chunk(&mut self, i: usize, step: Step, state: &mut State) {
-        let (now, reached, table) = (self.now, self.reached(), &mut self.tables[i]);
+        let now = self.now;
+        let reached = self.reached();
+        let table = &mut self.tables[i];
         match step {
             Step::Load => {
                 if state.load_ranges().is_empty() {
@@ -374,7 +380,8 @@ fn for_seeds(history: impl Fn(World) + std::panic::RefUnwindSafe) {
 fn with_a_past(mut world: World) -> World {
     for _ in 0..world.rng.usize(..8) {
         world.change_source();
-        let (table, budget) = (world.rng.usize(..world.tables.len() * 3), world.rng.usize(..30));
+        let table = world.rng.usize(..world.tables.len() * 3);
+        let budget = world.rng.usize(..30);
         if let Some(table) = world.tables.get_mut(table) {
             match world.rng.u8(..3) {
                 0 => table.stored.starts_over(None),
@@ -392,12 +399,13 @@ fn with_a_past(mut world: World) -> World {
 fn once_the_source_is_quiet_the_target_becomes_equal() {
     for_seeds(|world| {
         let mut world = with_a_past(world);
-        let (most, is_equal) = (world.rng.usize(1..8), |world: &World| {
+        let most = world.rng.usize(1..8);
+        let is_equal = |world: &World| {
             world
                 .tables
                 .iter()
                 .all(|table| table.source == table.target && !table.must_change && table.missing_indexes == 0)
-        });
+        };
         let runs = (0..400).find(|_| {
             let budget = world.rng.usize(1..=most);
             world.run(budget);

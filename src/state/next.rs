@@ -79,8 +79,8 @@ impl State {
     fn sweep(&self, sweep: Sweep, now: Time) -> Option<Step> {
         let passes = self.passes(sweep)?;
         // A new pass would only find the same deletes again.
-        let waits = passes.pass.is_none() && self.deletes.has_any_of(Finder::Sweep(sweep));
-        passes.due(self.pace(sweep), now).filter(|_| !waits).map(|budget| Step::Sweep(sweep, budget))
+        let has_pending_deletes = passes.pass.is_none() && self.deletes.has_any_of(Finder::Sweep(sweep));
+        passes.due(self.pace(sweep), now).filter(|_| !has_pending_deletes).map(|budget| Step::Sweep(sweep, budget))
     }
 
     /// Says whether a sweep goes on with a pass that an earlier run began.

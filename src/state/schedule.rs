@@ -274,7 +274,8 @@ impl Schedule {
     }
 
     fn bid(&self, i: usize, work: Work) -> Option<Bid> {
-        let (slot, now) = (Some(&self.slots[i]).filter(|slot| !slot.rests.contains(&work))?, self.now);
+        let slot = Some(&self.slots[i]).filter(|slot| !slot.rests.contains(&work))?;
+        let now = self.now;
         let (state, Relations { group, parents, needs, children, loose_children, .. }) =
             (slot.entry.state.as_ref()?, &slot.entry.relations);
         if work == Work::CatchUp {
@@ -289,7 +290,8 @@ impl Schedule {
             let is_ready = self.has_to_catch_up(i) && slot.is_copied && waited_for.all(is_quiet);
             return is_ready.then_some((Rank::Deletes, None, work, i));
         }
-        let (step, last_turn) = (self.due(i, work)?, state.turns.get(&work).copied());
+        let step = self.due(i, work)?;
+        let last_turn = state.turns.get(&work).copied();
         if work == Work::Deletes && !state.may_delete(self.children_to(i)) {
             return None;
         }

@@ -28,7 +28,8 @@ impl State {
 
     /// Says whether every stored key has this many columns.
     pub fn has_keys_of(&self, columns: usize) -> bool {
-        let (append, sets) = (self.append_marks(), self.pending_deletes());
+        let append = self.append_marks();
+        let sets = self.pending_deletes();
         let sweeps = [Sweep::Keys, Sweep::Audit].into_iter().filter_map(|sweep| Some(self.cursor(sweep)?.0));
         let ranges = self.load_ranges().iter().chain(sets.iter().map(|set| &set.range)).chain(sweeps);
         let window = self.window().into_iter().flat_map(|window| [&window.last_key, &window.after]);

@@ -53,7 +53,8 @@ fn what_a_run_does_with_a_table() {
         (rules(Mode::Full), ["replace", "replace, check keys", "replace", "replace"]),
         (keyless_tail, ["replace", "changes", "replace", "replace"]),
     ] {
-        let (now, mut states) = (at(1), [(); 4].map(|()| loaded(rules)));
+        let now = at(1);
+        let mut states = [(); 4].map(|()| loaded(rules));
         states[0].found(true, watermark(now));
         states[2].starts_over(None);
         states[3].starts_over(Some(watermark(now)));
@@ -80,7 +81,8 @@ fn which_sweeps_are_due() {
 
 #[test]
 fn an_audit_reads_each_row_once_in_its_period_however_often_runs_come() {
-    let (mut state, mut read) = (loaded(rules(Mode::ChangeTracking)), 0);
+    let mut state = loaded(rules(Mode::ChangeTracking));
+    let mut read = 0;
     for now in (1..=3 * 24 * 60).map(|minute| at(0) + TimeDelta::minutes(minute)) {
         while let Some(Step::Sweep(sweep, budget)) = state.next(Work::Audit, now) {
             state.sweeps(sweep, budget, now);

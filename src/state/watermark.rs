@@ -30,7 +30,8 @@ pub struct Watermark {
 impl Watermark {
     /// The watermark that a run reaches if it copies all that is committed at `clock`.
     pub fn reached(clock: &ClockReading, previous: Option<&Self>) -> Self {
-        let (end, offset) = (clock.now.to_utc(), clock.offset());
+        let end = clock.now.to_utc();
+        let offset = clock.offset();
         let earlier_offset =
             previous.and_then(|p| if p.offset == offset { p.earlier_offset } else { Some((p.offset, end)) });
         let safe = match clock.open {

@@ -22,7 +22,8 @@ use crate::{
 
 /// Sets the column of the first pending fill, a batch at a time. A history goes by the loads that ended its versions.
 pub async fn fill(attempt: &Attempt, state: &mut State) -> Result<Flow> {
-    let (fills, to) = (state.fills().to_vec(), &attempt.to);
+    let fills = state.fills().to_vec();
+    let to = &attempt.to;
     let (Fill { table, column, with, after, of_retired }, added) = (&fills[0], &to.mapping.added);
     attempt.step(format_args!("{}: {column} in {table}", Step::Fill.name()));
     let is_pending = |name: &str| {
@@ -95,11 +96,12 @@ pub async fn build(attempt: &Attempt, state: &mut State) -> Result<()> {
 }
 
 async fn make(attempt: &Attempt, state: &mut State, mut lock: Option<TargetLock>) -> Result<()> {
-    let Build { statement, manner, has_low_priority, .. } = attempt.next_build(state);
-    let (target, patience) = (&attempt.run.servers.target, if *has_low_priority { 70_000 } else { 2_000 });
+    let Build { statement, build_mode, has_low_priority, .. } = attempt.next_build(state);
+    let target = &attempt.run.servers.target;
+    let patience = if *has_low_priority { 70_000 } else { 2_000 };
     // In a transaction an online build would keep its last lock, and a resumable one is refused.
     let mut transaction = None;
-    if *manner == BuildMode::Offline {
+    if *build_mode == BuildMode::Offline {
         let guard = lock.as_ref().map(TargetLock::for_offline_build).unwrap_or_default();
         transaction = Some(TargetTransaction::begin_with(target, &guard, &[]).await?);
     } else if let Some(lock) = &lock {
@@ -153,7 +155,8 @@ pub fn explain_refusal(plan: &TablePlan, statement: &str, error: Error) -> anyho
 /// Deletes the job's versions that have outlived `history_retention`, a batch at a time.
 pub async fn prune(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     attempt.step(Step::Prune.name());
-    let (added, through) = (&attempt.to.mapping.added, state.prunes_through().expect("it is due"));
+    let added = &attempt.to.mapping.added;
+    let through = state.prunes_through().expect("it is due");
     let rows = attempt.live_limit().rows.get() as u64;
     loop {
         let mut transaction = attempt.begin(&[]).await?;

@@ -60,7 +60,7 @@ impl Attempt {
         let to = table.destination().expect("only admitted tables are worked on");
         let to =
             if fallbacks.text_as_bytes { to.with_mapping(with_text_as_bytes(&to.mapping)).into() } else { to.clone() };
-        let fence = table.fence.clone().expect("only claimed tables are admitted");
+        let fence = table.fence.clone().expect("each admitted table has a control row");
         Self {
             run: run.clone(),
             index,
@@ -231,7 +231,7 @@ impl Attempt {
         }
         // A build has no chunks, so its turn is stored before it begins. It then does not come first in the next run.
         let mut tried = state.clone();
-        match self.next_build(state).manner {
+        match self.next_build(state).build_mode {
             BuildMode::Resumable => {}
             _ if self.turn == Turn::FirstChunk && self.run.has_most_of_its_time() => tried.tries_build(),
             _ => return Ok(()),
@@ -264,9 +264,9 @@ impl Attempt {
         Ok(last_key)
     }
 
-    /// The witness may be among the rows that were deleted.
-    pub async fn renew_witness(&self, state: &mut State) -> Result<()> {
-        if matches!(state.layout().past, HistoryRange::Kept { .. }) {
+    /// The sentinel row may be among the rows that were deleted.
+    pub async fn renew_sentinel(&self, state: &mut State) -> Result<()> {
+        if matches!(state.layout().history_range, HistoryRange::Kept { .. }) {
             let target = self.target().with_marked_rows();
             self.saw_row(state, target.key(target.read().last_key()).await?);
         }
@@ -280,7 +280,8 @@ impl Attempt {
     }
 
     pub async fn save(&self, state: &mut State) -> Result<()> {
-        let (mut saved, now) = (state.clone(), self.run.start());
+        let mut saved = state.clone();
+        let now = self.run.start();
         saved.checkpoint(self.table().tally().baseline, self.table().was_current_to);
         saved.lists_at_most(self.limit(usize::MAX, 0).rows.get());
         self.run.servers.target.connect().await?.execute(self.fence.save(&saved, now)).await?;
@@ -313,7 +314,8 @@ impl Attempt {
         transition: impl FnOnce(&mut State) -> Result<(), Stuck>,
     ) -> Result<()> {
         transaction.flush().await?;
-        let (mut next, now) = (state.clone(), self.run.start());
+        let mut next = state.clone();
+        let now = self.run.start();
         transition(&mut next)?;
         let mut baseline = self.table().tally().baseline;
         baseline.gained += if let Effect::Change = effect { transaction.counts().inserted } else { 0 };

@@ -41,7 +41,7 @@ pub struct Options {
 
 #[derive(Clone, Default)]
 pub struct LastRound {
-    pub troubles: HashSet<SeenMessage>,
+    pub seen_messages: HashSet<SeenMessage>,
     /// This is the last round that had nothing new to say.
     pub quiet_load: Option<i64>,
 }

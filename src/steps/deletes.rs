@@ -48,7 +48,8 @@ async fn delete_listed(attempt: &Attempt, set: &Found) -> Result<()> {
         .all()
         .await?;
     let gone = write::confirm_gone(attempt, held).await?;
-    let (rows, sample) = (gone.len() as u64, gone.iter().take(6).map(Key::whole).collect_vec());
+    let rows = gone.len() as u64;
+    let sample = gone.iter().take(6).map(Key::whole).collect_vec();
     match set.is_all {
         true => guards::authorize_deletes(attempt, rows, &sample).await?,
         false => guards::authorize_partial_deletes(attempt, rows, &sample).await?,
@@ -64,7 +65,8 @@ async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Re
     let mut comparison =
         Comparison::new(attempt.source(), attempt.target(), Depth::Keys, set.range, false).until(attempt.run.deadline);
     let mut batches = Batches::default();
-    let (mut extra, mut is_in_doubt) = (Vec::new(), false);
+    let mut extra = Vec::new();
+    let mut is_in_doubt = false;
     while let Some(chunk) = comparison.next(None).await? {
         extra.extend(chunk.extra);
         // A key that the target lacks may be one of the extra ones, spelt anew.
@@ -90,9 +92,11 @@ async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Re
 
 /// Deletes the rows that were marked, now that deletes are mirrored.
 async fn delete_marked(attempt: &Attempt, state: &mut State, set: Found, mark: &str) -> Result<Flow> {
-    let (target, marked) = (attempt.target().with_marked_rows().keys_only(), Selection::with_value(mark));
+    let target = attempt.target().with_marked_rows().keys_only();
+    let marked = Selection::with_value(mark);
     guards::authorize_deletes(attempt, target.count_in(&marked, &set.range).await?, &[]).await?;
-    let (mut rest, mut batches) = (set.range, Batches::default());
+    let mut rest = set.range;
+    let mut batches = Batches::default();
     loop {
         let limit = attempt.live_limit().rows.get();
         let keys = target.connect().await?.rows(target.select(&marked).within(&rest).page(limit)).await?;

@@ -18,7 +18,8 @@ pub async fn attempt<T>(
     step: Indivisible,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let (earlier, held) = (earlier_cut_offs(run, table), &run.tables[table]);
+    let earlier = earlier_cut_offs(run, table);
+    let held = &run.tables[table];
     if let Some((earlier, limit)) = earlier.zip(run.time_limit()) {
         ensure!(!earlier.rule_out(step, run.start(), limit), too_long(step, limit));
     }

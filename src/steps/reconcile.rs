@@ -29,7 +29,8 @@ pub async fn reconcile(run: &Run, table: usize, work: &Reconciliation, state: &S
 /// No crash may leave a new column without its fill, or a table without its key or its record. So all is one transaction.
 /// If only the answer to its commit is lost, the next try finds the record changed, and the table is planned again.
 async fn commit(run: &Run, table: usize, work: &Reconciliation, state: &State) -> Result<()> {
-    let (plan, target) = (run.plan(table), &run.servers.target);
+    let plan = run.plan(table);
+    let target = &run.servers.target;
     let fence = run.tables[table].fence.as_ref().ok_or_else(problem::control::row_gone)?;
     let alters = match &work.changes {
         changes if changes.iter().any(Change::concerns_others) => Alters::Database,
@@ -106,7 +107,9 @@ fn tell_siblings(run: &Run, table: usize) {
     if !plan.has_many_databases {
         return;
     }
-    let (siblings, name, database) = (&run.servers.siblings, &plan.source.name, &plan.settings.database);
+    let siblings = &run.servers.siblings;
+    let name = &plan.source.name;
+    let database = &plan.settings.database;
     siblings.note_shape(name, database, &plan.source_shape.id);
     let has_left_a_shape =
         plan.earlier.as_ref().is_some_and(|layout| layout.source_shape.as_ref() != Some(&plan.source_shape.id));
@@ -119,7 +122,8 @@ fn tell_siblings(run: &Run, table: usize) {
 
 /// Writes the statement that gives these tables their rows in `LoadProgress`.
 pub fn register<'a>(run: &Run, tables: impl Iterator<Item = (usize, &'a State)>) -> Statement {
-    let (mut params, readiness) = (Params::default(), Readiness(&run.survey.control));
+    let mut params = Params::default();
+    let readiness = Readiness(&run.survey.control);
     let with_ids =
         tables.filter_map(|(i, state)| Some((run.tables[i].fence.as_ref()?.id(), &run.planned(i).target, state)));
     let text =

@@ -26,8 +26,9 @@ pub async fn take_turn(
     slice_ends: Option<Instant>,
 ) -> Result<()> {
     let table = task.table;
-    let (name, milestones) = (&run.planned(table).name, || run.tables[table].tally().milestones);
-    let mut waits = pauses(run.limits.retries).build();
+    let name = &run.planned(table).name;
+    let milestones = || run.tables[table].tally().milestones;
+    let mut backoff = pauses(run.limits.retries).build();
     // A conflict in one task says nothing about the next. Deletes meet them often, and are few.
     progress.fallbacks.resolves_conflicts = matches!(task.work, Work::Deletes | Work::CatchUp);
     loop {
@@ -41,7 +42,7 @@ pub async fn take_turn(
         match Recovery::of(&error) {
             Recovery::Retry => {
                 if let chunks @ 1.. = milestones() - before {
-                    waits = pauses(run.limits.retries).build();
+                    backoff = pauses(run.limits.retries).build();
                     // Where many batches got through, larger ones will too.
                     let factor = NonZeroUsize::new((chunks as usize / 4).min(16)).unwrap_or(NonZeroUsize::MIN);
                     fallbacks.max_rows = fallbacks.max_rows.and_then(|rows| rows.checked_mul(factor));
@@ -51,7 +52,7 @@ pub async fn take_turn(
                             NonZeroUsize::new(rows.get() / 4).unwrap_or(NonZeroUsize::MIN)
                         }));
                 }
-                let Some(pause) = waits.next() else { return Err(error) };
+                let Some(pause) = backoff.next() else { return Err(error) };
                 tracing::warn!("{name}: {error:#}; trying again in {:.1}s", pause.as_secs_f32());
                 tokio::time::sleep(pause).await;
             }

@@ -12,13 +12,15 @@ use crate::{
     plan::Age,
     sql::{Key, KeyRange, Side, read::Selection},
     state::{Budget, Finds, State, Step, Sweep, Work},
-    transfer::Change,
+    transfer::ChangedRow,
 };
 
 /// Goes on with the sweep's pass, to its end or as far as is due.
 pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: Budget) -> Result<Flow> {
     attempt.step(Step::Sweep(sweep, budget).name());
-    let (plan, table, now) = (attempt.plan(), attempt.table(), attempt.run.start());
+    let plan = attempt.plan();
+    let table = attempt.table();
+    let now = attempt.run.start();
     // A compare is owed for rows that no window had to bring.
     let watermark = state.watermark().filter(|_| sweep != Sweep::Compare);
     let window = watermark.and_then(|watermark| plan.bounds(watermark, &attempt.run.survey.clock));
@@ -30,7 +32,8 @@ pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: B
     let mut repairs =
         Repairs::new(attempt, depth, range.clone(), window.map(|window| window.ages()).unwrap_or_default(), is_small);
     // These count only once the cursor has passed them, or a retry would count them twice.
-    let (mut gone, mut compared) = (Finds::default(), 0);
+    let mut gone = Finds::default();
+    let mut compared = 0;
     while let Some(chunk) = repairs.next(wanted).await? {
         if repairs.shows_wrong_window {
             table.note(
@@ -70,10 +73,11 @@ pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: B
 
 /// Makes a whole key check due if the target has more rows than the source, by the two catalogs.
 pub async fn heed_row_counts(attempt: &Attempt, state: &mut State) -> Result<()> {
-    let (plan, gained) = (attempt.plan(), attempt.table().tally().baseline.gained);
+    let plan = attempt.plan();
+    let gained = attempt.table().tally().baseline.gained;
     let check = state.next(Work::Check, attempt.run.start());
     let is_looked_for = matches!(check, Some(Step::Sweep(_, Budget::ToTheEnd))) || !state.pending_deletes().is_empty();
-    let would_tell = plan.is_keyed() && attempt.to.follows_deletes() && !plan.method.brings_deletes() && !is_looked_for;
+    let would_tell = plan.is_keyed() && attempt.to.follows_deletes() && !plan.mode.brings_deletes() && !is_looked_for;
     let hint = plan.target.as_ref().is_some_and(|target| target.estimated_rows + gained > plan.source.estimated_rows);
     // New rows can mislead the hint, so both counts are read again.
     if would_tell
@@ -107,15 +111,16 @@ impl<'a> Repairs<'a> {
     pub async fn next(&mut self, wanted: Option<u64>) -> Result<Option<Chunk>> {
         let Some(mut chunk) = self.comparison.next(wanted).await? else { return Ok(None) };
         self.repair(std::mem::take(&mut chunk.changes)).await?;
-        let (attempt, mapping) = (self.attempt, &self.attempt.to.mapping);
+        let attempt = self.attempt;
+        let mapping = &self.attempt.to.mapping;
         let mut feed = attempt.source().lookup(&self.aged, &mapping.key, &chunk.keys);
         while let Some(rows) = attempt.next_batch(&mut feed).await? {
             if self.depth == Depth::Keys {
                 attempt.table().add_read(rows.len() as u64);
             }
-            let mut changes = rows.into_iter().map(|row| Change::missing(row, mapping.columns.len())).collect_vec();
+            let mut changes = rows.into_iter().map(|row| ChangedRow::missing(row, mapping.columns.len())).collect_vec();
             // For these two ages it matters whether the target has the row, and how it differs.
-            let in_doubt = changes.iter().filter(|change| matches!(change.age, Age::JustBehind | Age::Waiting));
+            let in_doubt = changes.iter().filter(|change| matches!(change.age, Age::JustBehind | Age::Deferred));
             let held = attempt
                 .target()
                 .rows_with_keys(&in_doubt.map(|change| mapping.key_of(&change.row)).collect_vec())
@@ -131,11 +136,11 @@ impl<'a> Repairs<'a> {
         Ok(Some(chunk))
     }
 
-    async fn repair(&mut self, changes: Vec<Change>) -> Result<()> {
-        let restamped = |change: &Change| self.attempt.plan().marks_change(change.columns.as_deref());
+    async fn repair(&mut self, changes: Vec<ChangedRow>) -> Result<()> {
+        let restamped = |change: &ChangedRow| self.attempt.plan().marks_change(change.columns.as_deref());
         self.shows_wrong_window |= changes.iter().any(|change| change.age == Age::JustBehind && restamped(change));
-        self.attempt.defer(changes.iter().filter(|change| change.waits()).count() as u64);
-        let rows = changes.into_iter().filter(|change| !change.waits()).map(|change| change.row).collect_vec();
+        self.attempt.defer(changes.iter().filter(|change| change.is_deferred()).count() as u64);
+        let rows = changes.into_iter().filter(|change| !change.is_deferred()).map(|change| change.row).collect_vec();
         write::repair(self.attempt, rows.into()).await
     }
 }

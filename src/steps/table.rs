@@ -44,12 +44,13 @@ pub async fn work(mut attempt: Attempt, progress: &mut TableProgress, task: Task
     // The changes rely on the target's highest key, and after a failure only the stored state is certain.
     let starts = task.work == Work::Changes || progress.attempt.is_none();
     let last_key = if starts { Some(start(&mut attempt, progress).await?) } else { None };
-    let (attempt, state) = (&attempt, &mut progress.state);
+    let attempt = &attempt;
+    let state = &mut progress.state;
     let lost = attempt.table().tally().lost;
     attempt.begin_turn(state, task.work).await?;
     do_steps(attempt, state, task, last_key).await?;
     if attempt.table().tally().lost > lost {
-        attempt.renew_witness(state).await?;
+        attempt.renew_sentinel(state).await?;
         note_if_drained(attempt, state).await?;
     }
     finish(attempt, state, task).await
@@ -90,7 +91,7 @@ async fn do_steps(attempt: &Attempt, state: &mut State, task: Task, mut last_key
 
 /// Change Tracking has no pass that counts the rows, and `status` would take a table that is empty now for one emptied by hand.
 async fn note_if_drained(attempt: &Attempt, state: &mut State) -> Result<()> {
-    if attempt.plan().method.brings_deletes() && !attempt.target().has_rows(&Selection::default()).await? {
+    if attempt.plan().mode.brings_deletes() && !attempt.target().has_rows(&Selection::default()).await? {
         attempt.table().tally().baseline.gained = 0;
         state.drained();
     }

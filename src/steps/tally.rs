@@ -139,7 +139,7 @@ impl TableRun {
             control_id: self.fence.as_ref().map(Fence::id),
             name: planned.name.to_string(),
             target: planned.target.to_string(),
-            mode: planned.plan().map(|plan| plan.method.mode()),
+            mode: planned.plan().map(|plan| plan.mode.name()),
             status: tally.status,
             read: tally.read,
             inserted: tally.written.inserted,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     job::Restored,
-    plan::{Method, Planned, TablePlan},
+    plan::{Planned, PlannedMode, TablePlan},
     problem::{self, Hazard, Note, Unaccepted},
     shape::Change,
     sql::{ColumnDef, ObjectName, Params, Side, read::Selection, write},
@@ -44,7 +44,7 @@ pub struct Admission {
     pub loses_values: bool,
     pub accepted: Vec<Hazard>,
     /// Earlier loads can still be read, so a view may go on showing one.
-    pub keeps_the_past: bool,
+    pub continues_history: bool,
 }
 
 /// `load` is the run's, or 0 outside one.
@@ -59,7 +59,8 @@ pub async fn admit(
     let row = survey.rows.find(&table.name);
     refuse_another_source(survey, row)?;
     plan.disagreement.clone().map_or(Ok(()), Err)?;
-    let (known, reload) = (survey.known_state(table, plan), row.and_then(|row| row.reload.as_ref()));
+    let known = survey.known_state(table, plan);
+    let reload = row.and_then(|row| row.reload.as_ref());
     let inspection = Inspection { survey, servers, plan, state: known.as_ref() };
     inspection.refuse_colliding_claims().await?;
     // A slip in the settings has to show before the target or the stored state follows it.
@@ -92,40 +93,40 @@ pub async fn admit(
         has_checked_source_key: has_new_settings,
         loses_values: empties_target || empties_column,
         accepted,
-        keeps_the_past: true,
+        continues_history: true,
     };
     let has_other_rows = admission.follow_constants(&inspection).await?;
-    let past = match &admission.state.layout().past {
+    let history_range = match &admission.state.layout().history_range {
         _ if plan.mapping().added.history.is_none() => HistoryRange::NotKept,
-        _ if has_other_rows || admission.accepted.iter().any(Hazard::breaks_the_past) => {
-            HistoryRange::Kept { from_load: load, witness: None }
+        _ if has_other_rows || admission.accepted.iter().any(Hazard::breaks_history) => {
+            HistoryRange::Kept { from_load: load, sentinel: None }
         }
         HistoryRange::Kept { from_load, .. } => {
-            HistoryRange::Kept { from_load: *from_load, witness: inspection.witness().cloned() }
+            HistoryRange::Kept { from_load: *from_load, sentinel: inspection.sentinel().cloned() }
         }
         HistoryRange::Unknown if admission.state.layout().shaping.history.is_some() => {
-            HistoryRange::Kept { from_load: 1, witness: None }
+            HistoryRange::Kept { from_load: 1, sentinel: None }
         }
         // A job that brings its first rows has none in earlier loads, whatever its neighbours have.
         _ if known.is_none() && !admission.state.is_inherited() && !inspection.has_versions().await? => {
-            HistoryRange::Kept { from_load: 1, witness: None }
+            HistoryRange::Kept { from_load: 1, sentinel: None }
         }
         _ if known.is_none()
-            && let Some(past) = inspection.past_of_predecessor().await? =>
+            && let Some(history_range) = inspection.history_of_predecessor().await? =>
         {
-            past
+            history_range
         }
-        _ => HistoryRange::Kept { from_load: load, witness: None },
+        _ => HistoryRange::Kept { from_load: load, sentinel: None },
     };
-    admission.keeps_the_past = match &known {
-        Some(_) => past.first_load() == admission.state.layout().past.first_load(),
+    admission.continues_history = match &known {
+        Some(_) => history_range.first_load() == admission.state.layout().history_range.first_load(),
         None => admission.state.is_inherited(),
     };
     admission.owe_fills(survey, plan, of_retired, empties_target);
     let is_another_source = reload.is_some_and(|names| names.contains(&Hazard::Restored.name()));
     admission.owe_compare(survey, plan, consent != Consent::None || reload.is_some(), is_another_source)?;
     let rules = plan.rules(admission.state.rows());
-    let layout = Layout { masked_in_retired: emptying.masked_in_retired, ..plan.layout(past) };
+    let layout = Layout { masked_in_retired: emptying.masked_in_retired, ..plan.layout(history_range) };
     admission.state.admitted(layout, rules, survey.clock.now.to_utc());
     admission.ddl = [&plan.changes.clearing[..], &admission.ddl, &plan.changes.views].concat();
     Ok(admission)
@@ -161,7 +162,8 @@ impl Admission {
 
     /// Other constants mean other rows, which are as unknown as a target that we meet for the first time.
     async fn follow_constants(&mut self, inspection: &Inspection<'_>) -> Result<bool> {
-        let (plan, earlier) = (inspection.plan, &self.state.layout().shaping.constants);
+        let plan = inspection.plan;
+        let earlier = &self.state.layout().shaping.constants;
         let given_up = inspection.constants_given_up();
         if given_up.is_empty() || plan.target.is_none() {
             return Ok(false);
@@ -183,7 +185,8 @@ impl Admission {
 
     /// Adds what the plan and the accepted hazards do to the rows that are there.
     fn owe_fills(&mut self, survey: &Survey, plan: &TablePlan, of_retired: Vec<Fill>, empties_target: bool) {
-        let (mapping, mut fills) = (plan.mapping(), [plan.changes.fills.clone(), of_retired].concat());
+        let mapping = plan.mapping();
+        let mut fills = [plan.changes.fills.clone(), of_retired].concat();
         let column_of = |table: &ObjectName, name: &str| {
             Some(&survey.target.table(table)?.column(&plan.changes.renames.old_name(name))?.def)
         };
@@ -234,7 +237,8 @@ impl Admission {
         is_asked_for: bool,
         is_another_source: bool,
     ) -> Result<()> {
-        let (earlier, layout) = (self.state.layout(), plan.layout(HistoryRange::Unknown));
+        let earlier = self.state.layout();
+        let layout = plan.layout(HistoryRange::Unknown);
         let is_restored = self.accepted.contains(&Hazard::Restored);
         let watermark = self.state.watermark().filter(|_| !is_restored && !is_another_source);
         let reached = Watermark::reached(&survey.clock, watermark);
@@ -243,14 +247,14 @@ impl Admission {
         let causes = [
             is_replaced.then_some("the source table, or a column of it, was replaced by another of the same name"),
             is_restored.then_some("the source was restored or set back"),
-            watermark.and_then(|watermark| plan.method.gap_after(watermark)),
+            watermark.and_then(|watermark| plan.mode.gap_after(watermark)),
         ];
         let notes = causes.iter().flatten().map(|cause| format!("{cause}, so every row is compared"));
-        let has_windows = !matches!(plan.method, Method::Compare | Method::Full);
+        let has_windows = !matches!(plan.mode, PlannedMode::Compare | PlannedMode::Full);
         self.notes
             .extend(notes.chain(reached.explain_long_transaction(&survey.clock).filter(|_| has_windows)).map_into());
 
-        let goes_on = watermark.is_some_and(|watermark| plan.method.goes_on_from(watermark));
+        let goes_on = watermark.is_some_and(|watermark| plan.mode.goes_on_from(watermark));
         let is_reshaped = earlier.fingerprint != layout.fingerprint || !self.ddl.is_empty() || !plan.changes.is_empty();
         if is_asked_for || is_reshaped || is_replaced || is_restored {
             self.state.starts_over((!goes_on).then_some(reached));

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::{Servers, constants::colliding_names, siblings::Siblings};
 use crate::{
     catalog::{Catalog, DatabaseList, Gap, ListedDatabase, list_databases},
-    control::{Control, DatabaseStanding, KnownDatabase, KnownTable, check_layouts},
+    control::{Control, DatabaseStanding, KnownDatabase, KnownTable, refuse_foreign_tables},
     job::{Databases, Job, suggest},
     problem::{self, Place, Problem, Refusal},
     report::PerDatabase,
@@ -109,7 +109,7 @@ impl SourceDatabases {
         let own_schema = BTreeSet::from([job.control_table.schema.clone()]);
         let (list, target) =
             tokio::try_join!(list_databases(&servers.home), Catalog::read_schemas(&servers.target, &own_schema))?;
-        check_layouts(&control, &target)?;
+        refuse_foreign_tables(&control, &target)?;
         let known = control.peek_databases(&servers.target, &target).await?;
         let listed = list.databases.iter().map(|found| &found.name).collect_vec();
         let found = find(databases, &list, &target)?;
@@ -127,7 +127,9 @@ impl SourceDatabases {
         let has_uncopied = candidates.iter().any(|candidate| candidate.has_uncopied(databases));
         let has_any = candidates.iter().any(|candidate| candidate.state.is_some());
 
-        let (mut all, mut moves, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut moves = Vec::new();
+        let mut left_out = Vec::new();
         for candidate in candidates {
             let name = candidate.known.name.clone();
             let held = misspelt
@@ -138,7 +140,8 @@ impl SourceDatabases {
             // A run may have been cut off after it had recorded the standing, and before it had retired the tables.
             let is_half_retired = standing == Some(DatabaseStanding::Excepted) && candidate.has_active_tables();
             if is_meant(&name) && (standing != candidate.known.standing || is_half_retired) {
-                let (from, tables) = (candidate.known.standing, candidate.known.tables.clone());
+                let from = candidate.known.standing;
+                let tables = candidate.known.tables.clone();
                 moves.push(Move { name: name.clone(), from, to: standing, tables });
             }
             let is_asked_for = job.only_databases.as_ref().is_some_and(|only| only.spells_out(&name));

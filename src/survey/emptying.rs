@@ -52,8 +52,9 @@ impl Inspection<'_> {
     /// Says whether a column has values in an earlier load, or in a row that the source no longer has.
     async fn is_irreplaceable(&self, emptied: &Emptied) -> Result<bool> {
         let Some(state) = self.state else { return Ok(false) };
-        let (layout, column) = (state.layout(), self.present_name(&emptied.column));
-        let keeps_past = layout.past != HistoryRange::NotKept && layout.shaping.history.is_some();
+        let layout = state.layout();
+        let column = self.present_name(&emptied.column);
+        let keeps_history = layout.history_range != HistoryRange::NotKept && layout.shaping.history.is_some();
         let keeps_rows =
             [state.rules().deletes, self.plan.settings.deletes.unwrap_or_default()].contains(&Deletes::Keep);
         let mark = self
@@ -65,7 +66,9 @@ impl Inspection<'_> {
         for table in self.tables().filter(|table| table.column(&column).is_some()) {
             let is_target = table.name.same_as(&self.plan.mapping().target);
             let at_stake = match mark.as_ref().and_then(|mark| table.column(mark)) {
-                _ if !is_target || keeps_past || keeps_rows || state.is_inherited() => Selection::with_value(&column),
+                _ if !is_target || keeps_history || keeps_rows || state.is_inherited() => {
+                    Selection::with_value(&column)
+                }
                 Some(mark) => Selection::with_value(&column).and(&format!("{} IS NOT NULL", mark.def.in_read())),
                 None => continue,
             };
@@ -108,7 +111,8 @@ impl Inspection<'_> {
 
     /// Returns the fill that empties a column in a retired database's rows, unless it is empty there.
     async fn fill_for(&self, retired: &RetiredRows, table: &Table, column: &str) -> Result<Option<Fill>> {
-        let (own, held) = (self.rows_in(table), self.present_name(column));
+        let own = self.rows_in(table);
+        let held = self.present_name(column);
         let rows = own.with_mapping(self.plan.mapping().rows_with(&table.name, &retired.constants));
         let can_be_read =
             table.column(&held).is_some() && retired.constants.keys().all(|name| table.column(name).is_some());
@@ -122,7 +126,8 @@ impl Inspection<'_> {
     async fn find_excluded_values(&self, retired: &[RetiredRows], emptying: &mut Emptying) -> Result<()> {
         for table in self.tables().collect_vec() {
             for column in self.plan.newly_excluded().collect_vec() {
-                let (mut fills, mut databases) = (Vec::new(), Vec::new());
+                let mut fills = Vec::new();
+                let mut databases = Vec::new();
                 for rows in retired {
                     if let Some(fill) = self.fill_for(rows, table, column).await? {
                         fills.push(fill);
@@ -174,7 +179,8 @@ impl Inspection<'_> {
             if is_seen_to && !is_dropped {
                 continue;
             }
-            let (mut fills, mut databases) = (Vec::new(), Vec::new());
+            let mut fills = Vec::new();
+            let mut databases = Vec::new();
             for (rows, table) in holders.into_iter().cartesian_product(self.tables().collect_vec()).collect_vec() {
                 if let Some(fill) = self.fill_for(rows, table, &column.target.name).await? {
                     fills.push(fill);

@@ -16,7 +16,8 @@ use crate::{
 impl Inspection<'_> {
     /// Also returns whether the target has to be emptied.
     pub async fn hazards(&self) -> Result<(Vec<Hazard>, bool)> {
-        let (plan, mut hazards) = (self.plan, self.plan.changes.hazards.clone());
+        let plan = self.plan;
+        let mut hazards = self.plan.changes.hazards.clone();
         let watermark = self.state.and_then(State::watermark).filter(|_| plan.target.is_some());
         hazards.extend(
             watermark.filter(|watermark| plan.has_gone_back(watermark, &self.survey.clock)).map(|_| Hazard::Restored),
@@ -67,8 +68,10 @@ impl Inspection<'_> {
     }
 
     /// Returns what the history could vouch for under the job that had these rows last, if it still can.
-    pub async fn past_of_predecessor(&self) -> Result<Option<HistoryRange>> {
-        let (plan, own, mut states) = (self.plan, &self.survey.control, Vec::new());
+    pub async fn history_of_predecessor(&self) -> Result<Option<HistoryRange>> {
+        let plan = self.plan;
+        let own = &self.survey.control;
+        let mut states = Vec::new();
         // Only the jobs of one schema count their loads together.
         for Owner { control_table, source_table, .. } in &plan.predecessors {
             let is_readable =
@@ -89,12 +92,13 @@ impl Inspection<'_> {
                 && state.layout().shaping.constants == plan.shaping.constants
         });
         let Some((_, last)) = states.into_iter().max_by_key(|(last_run, _)| *last_run) else { return Ok(None) };
-        let (layout, as_then) = (last.layout(), Inspection { state: Some(&last), ..*self });
+        let layout = last.layout();
+        let as_then = Inspection { state: Some(&last), ..*self };
         let goes_on = layout.shaping.history == plan.shaping.history
             && last.fills().is_empty()
             && !as_then.has_lost_rows().await?;
-        let from_load = layout.past.first_load().filter(|_| goes_on);
-        Ok(from_load.map(|from_load| HistoryRange::Kept { from_load, witness: as_then.witness().cloned() }))
+        let from_load = layout.history_range.first_load().filter(|_| goes_on);
+        Ok(from_load.map(|from_load| HistoryRange::Kept { from_load, sentinel: as_then.sentinel().cloned() }))
     }
 
     /// Lists the constants of the last run that no longer hold.
@@ -130,12 +134,13 @@ impl Inspection<'_> {
         Ok((!lost.is_empty()).then(|| Hazard::KeyDropped(lost.iter().join(", "))))
     }
 
-    /// Returns the stored witness, unless the key has changed since.
-    pub fn witness(&self) -> Option<&SentinelRow> {
-        let (layout, mapping) = (self.state?.layout(), self.plan.mapping());
-        let HistoryRange::Kept { witness: Some(witness), .. } = &layout.past else { return None };
+    /// Returns the stored sentinel row, unless the key has changed since.
+    pub fn sentinel(&self) -> Option<&SentinelRow> {
+        let layout = self.state?.layout();
+        let mapping = self.plan.mapping();
+        let HistoryRange::Kept { sentinel: Some(sentinel), .. } = &layout.history_range else { return None };
         let is_alike = layout.source.as_ref()?.key.iter().eq(mapping.key_columns().map(|c| &c.source.name));
-        (is_alike && witness.key.0.len() == mapping.key.len()).then_some(witness)
+        (is_alike && sentinel.key.0.len() == mapping.key.len()).then_some(sentinel)
     }
 
     /// Says whether rows have gone from the target that no history has.
@@ -145,12 +150,12 @@ impl Inspection<'_> {
         let Some((state, history)) = self.state.zip(history).filter(|_| self.constants_given_up().is_empty()) else {
             return Ok(false);
         };
-        let since = match &state.layout().past {
-            HistoryRange::Kept { from_load, .. } => self.witness().map_or(from_load - 1, |witness| witness.load),
+        let since = match &state.layout().history_range {
+            HistoryRange::Kept { from_load, .. } => self.sentinel().map_or(from_load - 1, |sentinel| sentinel.load),
             HistoryRange::Unknown if state.layout().shaping.history.is_some() => 0,
             _ => return Ok(false),
         };
-        if self.witness().is_none() && state.rows() == 0 {
+        if self.sentinel().is_none() && state.rows() == 0 {
             return Ok(false);
         }
         let places = self
@@ -160,8 +165,10 @@ impl Inspection<'_> {
             .chain([(history, Selection::deleted_after(since))]);
         for (table, rows) in places.collect_vec() {
             let reader = self.rows_in(table);
-            let read = match self.witness() {
-                Some(witness) => reader.select(&rows).matching(&reader.mapping.key, std::slice::from_ref(&witness.key)),
+            let read = match self.sentinel() {
+                Some(sentinel) => {
+                    reader.select(&rows).matching(&reader.mapping.key, std::slice::from_ref(&sentinel.key))
+                }
                 None => reader.select(&rows),
             };
             if reader.row(read.any_row()).await?.is_some() {
@@ -173,7 +180,9 @@ impl Inspection<'_> {
 
     /// Finds the columns that the job would write for the first time, and that have values.
     async fn values_of_others(&self) -> Result<Vec<Hazard>> {
-        let (plan, mapping, mut hazards) = (self.plan, self.plan.mapping(), Vec::new());
+        let plan = self.plan;
+        let mapping = self.plan.mapping();
+        let mut hazards = Vec::new();
         let Some((target, kept)) = self.target().zip(plan.target.as_ref()) else { return Ok(hazards) };
         let Some(earlier) = plan.earlier.as_ref().filter(|layout| !layout.columns.is_empty()) else {
             // The target was given to us. But its values may be plain ones, which would live on in marked rows and the history.
@@ -197,7 +206,8 @@ impl Inspection<'_> {
         for name in written.map(|column| &column.name).filter(is_new).collect_vec() {
             let is_foreign = match mapping.added.is_constant(name) {
                 true => {
-                    let (all, filled) = (self.rows_in(target), Selection::with_value(name));
+                    let all = self.rows_in(target);
+                    let filled = Selection::with_value(name);
                     let ours =
                         all.with_mapping(mapping.rows_in(&target.name, |other| {
                             same_name(other, name) || all.mapping.added.is_constant(other)
@@ -221,7 +231,9 @@ impl Inspection<'_> {
 
     /// Says whether emptying the target loses nothing that the source cannot bring back.
     async fn holds_only_copies(&self, old_key: &[ColumnName]) -> Result<bool> {
-        let (plan, mapping, all) = (self.plan, self.plan.mapping(), Selection::default());
+        let plan = self.plan;
+        let mapping = self.plan.mapping();
+        let all = Selection::default();
         let (source, target) = self.servers.readers(plan);
         let (wanted, held) = tokio::try_join!(source.count(&all), target.count(&all))?;
         let mut only_copies = true;

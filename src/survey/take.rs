@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::{Servers, target::TargetReading};
 use crate::{
     catalog::{Catalog, Tracking, indexes_of_view},
-    control::{Control, Publication, Published, Readiness, adopt_claims, check_layouts},
+    control::{Control, Publication, Published, Readiness, adopt_claims, refuse_foreign_tables},
     job::{Job, Pattern, Settings, suggest},
     plan::{KeyOrigin, Plan, Planned, Request, Standing, TablePlan, Unmatched, may_have_under_another_name},
     problem::{self, Refusal},
@@ -115,7 +115,8 @@ impl Survey {
         if rows.iter().flat_map(|row| &row.state).any(State::is_adopted) {
             Arc::make_mut(&mut records).adopt(&rows, &target);
         }
-        let (mut plan, mut elsewhere) = (make_plan(&source, &records, &[], &[])?, Vec::new());
+        let mut plan = make_plan(&source, &records, &[], &[])?;
+        let mut elsewhere = Vec::new();
         // In a rolling migration, a setting may name a column that this database has yet to get.
         let refused = plan.tables.iter().filter(|table| matches!(table.standing, Standing::Refused(_)));
         if job.databases.is_some() && target.table(&control.table).is_some() && refused.clone().next().is_some() {
@@ -273,7 +274,7 @@ async fn look_at_target(
             Some(schemas) => TargetReading::read(job, &servers.target, Some(schemas)).await?,
             None => servers.last_reading.renewed(job, &servers.target).await?,
         };
-        check_layouts(&control, &reading.catalog)?;
+        refuse_foreign_tables(&control, &reading.catalog)?;
         let rows = control.peek(&servers.target, &reading.catalog).await?;
         // The last run may have had other settings.
         let layouts = rows.iter().flat_map(|row| &row.state).map(State::layout);

@@ -26,10 +26,12 @@ pub(super) async fn load(
     insert: impl Fn(Vec<Key>) -> Statement,
     mut seen: impl FnMut(&Row),
 ) -> Result<u64> {
-    let (mut rows, mut bytes) = (0, 0);
+    let mut rows = 0;
+    let mut bytes = 0;
     let mut next = feed.next_within(limit, rows, bytes).await?;
     while next.is_some() {
-        let (mut long_rows, mut long_bytes) = (Vec::new(), 0);
+        let mut long_rows = Vec::new();
+        let mut long_bytes = 0;
         let most_long_rows = (MOST_PARAMETERS / table.width()).max(1);
         // Where all rows are long, no stream is opened at all.
         let mut stream = match &next {

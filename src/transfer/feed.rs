@@ -150,7 +150,8 @@ impl Feed {
 
     /// Collects one batch, which is empty only at the end.
     pub async fn take(&mut self, limit: Limit) -> Result<Vec<Row>> {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         while let Some(row) = self.next_within(limit, rows.len(), bytes).await? {
             bytes += row_bytes(&row);
             rows.push(row);

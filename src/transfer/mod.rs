@@ -1,14 +1,14 @@
 //! Rows from a query into a table: feeds, direct loads and work tables.
 
 mod bulk;
-mod change;
+mod changed_row;
 mod feed;
 mod pages;
 mod queue;
 mod reader;
 mod transaction;
 
-pub use change::Change;
+pub use changed_row::ChangedRow;
 pub use feed::{Feed, Limit};
 pub use pages::PAGE_ROWS;
 pub use reader::Reader;

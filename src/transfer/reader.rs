@@ -132,7 +132,8 @@ impl Reader {
     /// A locking read that looks rows up from an index may keep all its locks to its end, and 5,000 of
     /// them lock the table. So the keys come from the index alone, and their rows a few at a time.
     fn by_listed_keys(&self, selection: &Selection, range: &KeyRange) -> Feed {
-        let (reader, selection) = (self.clone(), selection.clone());
+        let reader = self.clone();
+        let selection = selection.clone();
         let unfiltered = TableMapping { filter: None, ..self.mapping.keys_only() };
         let listed = Selection {
             condition: selection.indexed.clone(),
@@ -160,7 +161,9 @@ impl Reader {
             true => Paging::Seeking,
             false => Paging::Sorted,
         };
-        let (reader, selection, range) = (self.clone(), selection.clone(), range.clone());
+        let reader = self.clone();
+        let selection = selection.clone();
+        let range = range.clone();
         Feed::spawn(self.server.traffic(), self.queue_bytes(), move |queue| async move {
             let page = |range: &KeyRange, depth, rows| reader.select(&selection).within_part(range, depth).page(rows);
             Pages { paging, mapping: &reader.mapping, max_rows: reader.max_page_rows.get() }

@@ -78,7 +78,8 @@ impl TargetTransaction {
         let (added, values): (Vec<_>, Vec<_>) = mapping.added.values().unwrap_or_default().into_iter().unzip();
         let mut whole = mapping.clone();
         whole.columns.extend(added.into_iter().map(ColumnMapping::plain));
-        let (name, columns) = (mapping.target.quoted(), whole.target_columns());
+        let name = mapping.target.quoted();
+        let columns = whole.target_columns();
         // The constants lead the target's key, and text among them sorts alike on any server, since it is all the same.
         let constants = (mapping.columns.len()..).take(mapping.added.constants.len());
         let sorted_by: Vec<_> = constants.chain(mapping.key.iter().copied()).filter(|_| to.clustered_by_key).collect();

@@ -112,7 +112,8 @@ pub fn misspelt_masks(
 
 /// Short names are all close to each other, and a number at the end, as in Email2, is no slip.
 fn is_a_slip_for(typed: &str, name: &str) -> bool {
-    let (typed, name) = (typed.to_lowercase(), name.to_lowercase());
+    let typed = typed.to_lowercase();
+    let name = name.to_lowercase();
     let stem = |text: &str| text.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
     name.chars().count() >= 3 && stem(&typed) != stem(&name) && strsim::damerau_levenshtein(&typed, &name) == 1
 }
@@ -121,7 +122,8 @@ fn is_a_slip_for(typed: &str, name: &str) -> bool {
 /// `theirs` are the columns of the same table in a database that has `name`.
 pub fn may_have_under_another_name(table: &Table, settings: &Settings, name: &str, theirs: &[String]) -> bool {
     let is_alike = |own: &str| {
-        let (own, name) = (own.to_lowercase(), name.to_lowercase());
+        let own = own.to_lowercase();
+        let name = name.to_lowercase();
         own.len().min(name.len()) >= 3 && (own.contains(&name) || name.contains(&own) || is_a_slip_for(&own, &name))
     };
     let mut only_here =

@@ -17,13 +17,13 @@ pub struct AddedColumns {
     pub deleted_column: Option<ColumnDef>,
     /// Without this, the column holds only marks from earlier runs, which a returning key clears.
     pub marks: bool,
-    pub history: Option<VersionTable>,
+    pub history: Option<HistoryTable>,
     /// It is 0 outside a run.
     pub load_id: i64,
 }
 
 #[derive(Debug, Clone)]
-pub struct VersionTable {
+pub struct HistoryTable {
     pub table: ObjectName,
     /// The target's columns that it receives.
     pub columns: Vec<String>,
@@ -108,7 +108,7 @@ impl AddedColumns {
 
     /// Copies the rows of `t` that a `FROM` clause selects into the history, before they change.
     pub(in crate::sql) fn archive(&self, from: &str, ended_by: &str) -> String {
-        let Some(VersionTable { table, columns }) = &self.history else { return String::new() };
+        let Some(HistoryTable { table, columns }) = &self.history else { return String::new() };
         format!(
             "INSERT INTO {} ({}, {END_LOAD}, {ENDED_BY}) SELECT {}, @load, '{ended_by}' FROM {from};\n",
             table.quoted(),

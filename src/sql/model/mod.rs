@@ -12,7 +12,7 @@ mod table_mapping;
 mod types;
 mod value;
 
-pub use added_columns::{AddedColumns, END_LOAD, ENDED_BY, VersionTable};
+pub use added_columns::{AddedColumns, END_LOAD, ENDED_BY, HistoryTable};
 pub use column::{Collation, ColumnDef};
 pub use column_mapping::{ColumnMapping, Side};
 pub use column_name::{ColumnName, Constants};

@@ -178,7 +178,8 @@ impl SqlType {
             Some(length) if length <= most => Size::Var(length),
             _ => Size::Max,
         };
-        let (own, other) = (self.stored(), other.stored());
+        let own = self.stored();
+        let other = other.stored();
         let wider = match (&own, &other) {
             _ if own.holds(&other) => own.clone(),
             _ if other.holds(&own) => other.clone(),

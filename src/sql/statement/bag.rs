@@ -59,7 +59,8 @@ impl Buckets {
 impl Selection {
     /// The rows whose value in one column lies in a range. Those with NULL belong to the first range.
     pub fn between(mapping: &TableMapping, side: Side, column: usize, range: &KeyRange) -> Self {
-        let (mapped, mut params) = (&mapping.columns[column], Params::default());
+        let mapped = &mapping.columns[column];
+        let mut params = Params::default();
         let name = mapped.column(side).in_read();
         let [after, through] =
             [&range.after, &range.through].map(|key| Some(mapped.param(side, &key.as_ref()?.0[0], &mut params)));
@@ -86,7 +87,9 @@ impl Read<'_> {
 
     /// Reads each bucket's number, rows and sum.
     pub fn bucket_sums(self, buckets: Buckets) -> Statement {
-        let (bucket, total, from) = (buckets.in_sql(), buckets.hash.total(), self.hashed(buckets.hash, ""));
+        let bucket = buckets.in_sql();
+        let total = buckets.hash.total();
+        let from = self.hashed(buckets.hash, "");
         self.finish(format!(
             "SELECT bucket, COUNT_BIG(*) AS row_count, CAST({total} AS nvarchar(40)) AS total, 0 AS bytes \
              FROM (SELECT {bucket} AS bucket, hash {from}) AS b GROUP BY bucket"
@@ -95,7 +98,8 @@ impl Read<'_> {
 
     /// Reads each hash in these buckets, and how many rows have it.
     pub fn counted_hashes(mut self, buckets: Buckets, wanted: &[usize]) -> Statement {
-        let (from, only) = (self.hashed(buckets.hash, ""), buckets.only(wanted, &mut self.selection.params));
+        let from = self.hashed(buckets.hash, "");
+        let only = buckets.only(wanted, &mut self.selection.params);
         self.finish(format!("SELECT hash, COUNT_BIG(*) {from}{only} GROUP BY hash"))
     }
 
@@ -104,7 +108,8 @@ impl Read<'_> {
         let named =
             self.mapping.columns.iter().enumerate().map(|(i, c)| format!("{} AS c{i}, ", c.read(self.side))).join("");
         let names = (0..self.mapping.columns.len()).map(|i| format!("c{i}, ")).join("");
-        let (from, only) = (self.hashed(buckets.hash, &named), buckets.only(wanted, &mut self.selection.params));
+        let from = self.hashed(buckets.hash, &named);
+        let only = buckets.only(wanted, &mut self.selection.params);
         let order = if is_by_bucket { format!(" ORDER BY {}", buckets.in_sql()) } else { String::new() };
         self.finish(format!("SELECT {names}hash {from}{only}{order}"))
     }
@@ -123,14 +128,17 @@ impl WorkTable<'_> {
     /// Deletes the selected rows that have a hash in `surplus`. Nothing tells one duplicate from another, so those that are
     /// to stay go too, by way of this work table. The insert that has to follow writes them anew.
     pub fn delete_surplus(&self, surplus: &WorkTable, hash: RowHash, within: &Selection, some_stay: bool) -> String {
-        let (mapping, table, listed) = (self.mapping, self.mapping.target.quoted(), surplus.name());
+        let mapping = self.mapping;
+        let table = self.mapping.target.quoted();
+        let listed = surplus.name();
         let hash = hash.of_row(mapping, Side::Target);
         let own = format!("({}){}", within.condition.as_deref().unwrap_or("1 = 1"), mapping.added.and_owned("t"));
         let mut script = String::new();
         if some_stay {
             let named =
                 mapping.columns.iter().enumerate().map(|(i, c)| format!("{} AS c{i}", c.read(Side::Target))).join(", ");
-            let (work, names) = (self.name(), self.columns().join(", "));
+            let work = self.name();
+            let names = self.columns().join(", ");
             script = format!(
                 "INSERT INTO {work} ({names}) SELECT {names} FROM (SELECT {named}, w.c1 AS staying, ROW_NUMBER() OVER (PARTITION BY w.c0 ORDER BY w.c0) AS n \
                  FROM {table} AS t JOIN {listed} AS w ON w.c0 = {hash} WHERE w.c1 > 0 AND {own}) AS a WHERE n <= staying;\n\

@@ -10,7 +10,7 @@ pub const COLUMNSTORE: &str = "stagecopy_columnstore";
 #[derive(Debug, Clone)]
 pub struct Build {
     pub statement: String,
-    pub manner: BuildMode,
+    pub build_mode: BuildMode,
     /// Readers pass it while it waits for its lock. Otherwise they queue up behind it.
     pub has_low_priority: bool,
     /// This is the table and the index, if the statement creates or rebuilds just one.
@@ -20,7 +20,7 @@ pub struct Build {
 impl Build {
     /// Says whether running it goes on with the paused build of this index.
     pub fn resumes(&self, table: &ObjectName, index: &str) -> bool {
-        self.manner == BuildMode::Resumable
+        self.build_mode == BuildMode::Resumable
             && self.index.as_ref().is_some_and(|own| own.0.same_as(table) && own.1 == index)
     }
 }
@@ -36,7 +36,7 @@ pub enum BuildMode {
 
 impl From<String> for Build {
     fn from(statement: String) -> Self {
-        Self { statement, manner: BuildMode::Offline, has_low_priority: false, index: None }
+        Self { statement, build_mode: BuildMode::Offline, has_low_priority: false, index: None }
     }
 }
 
@@ -59,7 +59,7 @@ impl Builder {
         Self { online_release }
     }
 
-    /// `best` is the manner that the table and the index allow.
+    /// `best` is the build mode that the table and the index allow.
     pub fn create(self, table: &ObjectName, name: &str, def: &IndexDef, level: Compression, best: BuildMode) -> Build {
         let statement = format!("CREATE INDEX {} ON {} {}", quote(name), table.quoted(), def.clause());
         let build = self.build(statement, Some(level).filter(|&level| level != Compression::None), best, 15, 16);
@@ -80,26 +80,27 @@ impl Builder {
 
     /// The statement can be resumed from one major version on, and takes a low priority from another.
     fn build(self, head: String, level: Option<Compression>, best: BuildMode, resumes: u32, yields: u32) -> Build {
-        let manner = best.min(match self.online_release {
+        let build_mode = best.min(match self.online_release {
             None => BuildMode::Offline,
             Some(release) if release < resumes => BuildMode::Online,
             Some(_) => BuildMode::Resumable,
         });
-        let has_low_priority = manner > BuildMode::Offline && self.online_release >= Some(yields);
+        let has_low_priority = build_mode > BuildMode::Offline && self.online_release >= Some(yields);
         let wait = " (WAIT_AT_LOW_PRIORITY (MAX_DURATION = 1 MINUTES, ABORT_AFTER_WAIT = SELF))";
         let options = [
             level.map(Compression::option),
-            (manner > BuildMode::Offline).then(|| format!("ONLINE = ON{}", if has_low_priority { wait } else { "" })),
-            (manner == BuildMode::Resumable).then(|| "RESUMABLE = ON".to_owned()),
+            (build_mode > BuildMode::Offline)
+                .then(|| format!("ONLINE = ON{}", if has_low_priority { wait } else { "" })),
+            (build_mode == BuildMode::Resumable).then(|| "RESUMABLE = ON".to_owned()),
         ];
         let options = options.into_iter().flatten().join(", ");
         let statement = if options.is_empty() { format!("{head};") } else { format!("{head} WITH ({options});") };
-        Build { statement, manner, has_low_priority, index: None }
+        Build { statement, build_mode, has_low_priority, index: None }
     }
 }
 
 impl BuildMode {
-    /// The best manner for an index that holds this column.
+    /// The best build mode for an index that holds this column.
     pub fn for_column(column: &ColumnDef) -> Self {
         match column.ty {
             SqlType::Char(Size::Legacy) | SqlType::NChar(Size::Legacy) | SqlType::Binary(Size::Legacy) => Self::Offline,
@@ -133,7 +134,8 @@ mod tests {
 
     #[test]
     fn each_release_gets_the_options_that_it_has() {
-        let (table, def) = (ObjectName::new("dbo", "T"), IndexDef::ascending(["A"]));
+        let table = ObjectName::new("dbo", "T");
+        let def = IndexDef::ascending(["A"]);
         let options = |build: Build| ["ONLINE", "RESUMABLE", "LOW_PRIORITY"].map(|word| build.statement.contains(word));
         for (edition, release, create, rebuild) in [
             (2, 16, [false; 3], [false; 3]),
@@ -143,7 +145,8 @@ mod tests {
             (3, 16, [true; 3], [true; 3]),
             (5, 12, [true; 3], [true; 3]),
         ] {
-            let (builder, best) = (Builder::new(Some(edition), Some(release)), BuildMode::Resumable);
+            let builder = Builder::new(Some(edition), Some(release));
+            let best = BuildMode::Resumable;
             assert_eq!(options(builder.create(&table, "i", &def, Compression::None, best)), create);
             assert_eq!(options(builder.rebuild(&table, Some("i"), Compression::Page, best)), rebuild);
         }

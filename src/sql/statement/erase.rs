@@ -53,7 +53,9 @@ impl OwnedRows {
         let stays =
             going.iter().map(|rows| format!(" AND CASE WHEN {} THEN 1 END IS NULL", rows.condition("c", &mut params)));
         let stays = stays.collect::<String>();
-        let (table, child, joined) = (self.table.quoted(), key.child.quoted(), key.joins("c", "t"));
+        let table = self.table.quoted();
+        let child = key.child.quoted();
+        let joined = key.joins("c", "t");
         params.finish(format!("SELECT TOP (1) 1 FROM {table} AS t JOIN {child} AS c ON {joined} WHERE {own}{stays}"))
     }
 

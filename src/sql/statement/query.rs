@@ -52,7 +52,8 @@ impl UserQuery {
         for token in query {
             depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
             if is_go(token) || depth == 0 && is_word(token, "USE") {
-                let (line, word) = (token.span.start.line, &token.token);
+                let line = token.span.start.line;
+                let word = &token.token;
                 return Err(format!(
                     "line {line} of the query has {word} in its middle; give one batch with one SELECT"
                 ));
@@ -89,7 +90,8 @@ impl UserQuery {
             .tokens
             .iter()
             .any(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case("MAXDOP")));
-        let (text, select) = (&self.text, self.last_select().filter(|_| cores > 0 && !has_own));
+        let text = &self.text;
+        let select = self.last_select().filter(|_| cores > 0 && !has_own);
         match select.map(|select| (select.end, select.option.and_then(|at| Some(at + text[at..].find('(')? + 1)))) {
             None => text.clone(),
             Some((_, Some(hints))) => format!("{}MAXDOP {cores}, {}", &text[..hints], &text[hints..]),
@@ -102,7 +104,8 @@ impl UserQuery {
     fn wrapped(&self, columns: &str) -> Result<String, String> {
         let LastSelect { start, end, option, is_sorted_only } =
             self.last_select().ok_or("it has no SELECT outside parentheses")?;
-        let (text, body_end) = (&self.text, option.unwrap_or(end));
+        let text = &self.text;
+        let body_end = option.unwrap_or(end);
         // A derived table may only be sorted if it is limited too.
         let limit = if is_sorted_only { "OFFSET 0 ROWS FETCH NEXT 9223372036854775807 ROWS ONLY" } else { "" };
         Ok(format!(
@@ -116,8 +119,12 @@ impl UserQuery {
     fn last_select(&self) -> Option<LastSelect> {
         let text = &self.text;
         let mut depth = 0;
-        let (mut start, mut end, mut option) = (None, text.len(), None);
-        let (mut ordered, mut limited, mut compound) = (false, false, false);
+        let mut start = None;
+        let mut end = text.len();
+        let mut option = None;
+        let mut ordered = false;
+        let mut limited = false;
+        let mut compound = false;
         for token in &self.tokens {
             let at = || offset(text, token.span.start);
             match &token.token {

@@ -141,7 +141,8 @@ impl<'a> Read<'a> {
 
     /// Takes only the rows whose `columns` have one of `values`, by this side's idea of equality.
     pub fn matching(mut self, columns: &[usize], values: &[Key]) -> Self {
-        let (mapping, side) = (self.mapping, self.side);
+        let mapping = self.mapping;
+        let side = self.side;
         // The server keeps a plan for each text, so the lists have few lengths.
         let padded = [1, 8, 64, 256].into_iter().find(|&length| length >= values.len()).unwrap_or(usize::MAX);
         let values =
@@ -189,7 +190,9 @@ impl<'a> Read<'a> {
 
     /// Reads the `n`th key, counted from 1.
     pub fn nth_key(self, n: u64) -> Statement {
-        let (keys, from, order) = (self.key_list(), self.source(), self.order(""));
+        let keys = self.key_list();
+        let from = self.source();
+        let order = self.order("");
         let text = format!("SELECT {keys} {from} ORDER BY {order} OFFSET {} ROWS FETCH NEXT 1 ROWS ONLY", n - 1);
         self.finish(text)
     }
@@ -258,7 +261,8 @@ impl<'a> Read<'a> {
 
     /// Sets a column of the target in those of the rows that `which` names.
     pub fn set(mut self, column: &str, value: Literal, which: Setting) -> (String, Params) {
-        let (name, value) = (quote(column), self.selection.params.bind(value));
+        let name = quote(column);
+        let value = self.selection.params.bind(value);
         self.conditions.extend(match which {
             Setting::All => None,
             Setting::Empty => Some(format!("t.{name} IS NULL")),
@@ -291,7 +295,8 @@ impl<'a> Read<'a> {
         let highest = format!("SELECT TOP ({n}) {name} {} ORDER BY {name} DESC", self.source());
         let below =
             below.map(|v| format!(" WHERE {name} < {}", mapped.param(self.side, v, &mut self.selection.params)));
-        let (value, below) = (mapped.read(self.side), below.unwrap_or_default());
+        let value = mapped.read(self.side);
+        let below = below.unwrap_or_default();
         self.finish(format!("SELECT TOP (1) {value} FROM ({highest}) AS t{below} ORDER BY {name}"))
     }
 

@@ -61,13 +61,15 @@ impl Summing {
                 (hash.total(), "SUM(bytes)", rows)
             }
             Self::Keys(salt) => {
-                let (factor, shift) = (params.bind(salt.factor), params.bind(salt.shift));
+                let factor = params.bind(salt.factor);
+                let shift = params.bind(salt.shift);
                 // The inner TOP has the server compute a hash or a cast only once, for both the bucket and the sum.
                 let select = if select == "SELECT" { format!("SELECT TOP ({})", i64::MAX) } else { select.to_owned() };
                 let numbers = numbers_of_key(mapping, side);
                 let names = (0..numbers.len()).map(|i| format!("k{i}")).collect_vec();
                 let named = numbers.iter().zip(&names).map(|(number, name)| format!("{number} AS {name}")).join(", ");
-                let (keys, bucket) = (format!("{select} {named} {from}"), bucket_of(&names));
+                let keys = format!("{select} {named} {from}");
+                let bucket = bucket_of(&names);
                 let [x, y, z] = scramble(names.into_iter(), &factor, &shift);
                 let rows = format!(
                     "SELECT bucket, {y} AS y FROM (SELECT {bucket} AS bucket, {x} AS x FROM ({keys}) AS k) AS a"
@@ -110,7 +112,8 @@ fn numbers_of(column: &ColumnMapping, side: Side) -> Option<Vec<String>> {
 
 /// The key's columns of any other type are hashed together, and 64 bits of that hash stand for them.
 fn numbers_of_key(mapping: &TableMapping, side: Side) -> Vec<String> {
-    let (mut numbers, mut others) = (Vec::new(), Vec::new());
+    let mut numbers = Vec::new();
+    let mut others = Vec::new();
     for column in mapping.key_columns() {
         match numbers_of(column, side) {
             Some(its) => numbers.extend(its),
@@ -157,7 +160,8 @@ impl RowHash {
         match self {
             Self::Sha256OfBytes => {
                 // A part stays within 8,000 bytes, since `+` would cut it there, and (max) values are slow.
-                let (mut parts, mut room) = (Vec::<Vec<String>>::new(), 0);
+                let mut parts = Vec::<Vec<String>>::new();
+                let mut room = 0;
                 for column @ ColumnMapping { wire, .. } in &mapping.columns {
                     let bytes = FRAME_BYTES + if is_hashed_alone(wire) { 32 } else { wire.hashed_bytes() };
                     if bytes > room || parts.last().is_some_and(|part| part.len() == 100) {
@@ -260,7 +264,8 @@ mod tests {
                 Box::new(move |variables| variables[i])
             }
             Expr::BinaryOp { left, op, right } => {
-                let (left, right) = (compile(*left), compile(*right));
+                let left = compile(*left);
+                let right = compile(*right);
                 let op = match op {
                     BinaryOperator::Plus => i64::checked_add,
                     BinaryOperator::Multiply => i64::checked_mul,

@@ -13,17 +13,17 @@ use crate::sql::model::{ColumnDef, ForeignKey, IndexDef, ObjectName, Params, Sid
 
 /// All that a twin of a partitioned table has to repeat.
 #[derive(Debug, Clone)]
-pub struct Layout {
+pub struct Twin {
     pub columns: Vec<ColumnDef>,
     pub partition_column: String,
     /// The heap or clustered index comes first.
-    pub indexes: Vec<IndexLayout>,
+    pub indexes: Vec<TwinIndex>,
     /// These are the definitions as the server prints them.
     pub checks: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
-pub struct IndexLayout {
+pub struct TwinIndex {
     pub kind: IndexKind,
     pub unique: bool,
     pub primary: bool,
@@ -41,11 +41,11 @@ pub enum IndexKind {
     Columnstore,
 }
 
-impl Layout {
+impl Twin {
     /// An empty table that can trade partitions with the original.
     pub fn create_twin(&self, twin: &ObjectName) -> String {
         let table = twin.quoted();
-        let place = |index: &IndexLayout| format!(" ON {} ({})", quote(&index.scheme), quote(&self.partition_column));
+        let place = |index: &TwinIndex| format!(" ON {} ({})", quote(&index.scheme), quote(&self.partition_column));
         let base = &self.indexes[0];
         let heap_options = if base.kind == IndexKind::Heap { base.options() } else { String::new() };
         let columns = self.columns.iter().map(ColumnDef::declaration).join(", ");
@@ -81,7 +81,7 @@ impl Layout {
     }
 }
 
-impl IndexLayout {
+impl TwinIndex {
     fn options(&self) -> String {
         let settings =
             self.compression.iter().map(|(n, how)| format!("DATA_COMPRESSION = {how} ON PARTITIONS ({n})")).join(", ");
@@ -121,7 +121,8 @@ pub fn absent(mapping: &TableMapping, incoming: &ObjectName, slice: Option<&Slic
 /// Deletes the old versions of rows that have moved into the slice from an earlier partition.
 pub fn delete_moved(mapping: &TableMapping, incoming: &ObjectName, slice: &Slice) -> Statement {
     let mut params = Params::default();
-    let (same_key, outside) = (same_key(mapping), slice.complement(mapping, Side::Target, &mut params));
+    let same_key = same_key(mapping);
+    let outside = slice.complement(mapping, Side::Target, &mut params);
     params.finish(format!(
         "DELETE t FROM {} AS t JOIN {} AS w ON {same_key} WHERE {outside};\n",
         mapping.target.quoted(),

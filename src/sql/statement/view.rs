@@ -55,7 +55,8 @@ pub fn keys_of_loads(constant_columns: &[String]) -> impl Iterator<Item = [&str;
 
 impl PublishedView<'_> {
     pub fn query(&self) -> String {
-        let (loads, name) = (self.loads.quoted(), text_literal(&key(self.name)));
+        let loads = self.loads.quoted();
+        let name = text_literal(&key(self.name));
         // The cast is on the side of `LoadPublished`, so that the table's key can be sought.
         let owned = |&(column, is_common): &(&ColumnDef, bool)| {
             let value = format!("p.{}", constant_column(&column.name));
@@ -71,7 +72,8 @@ impl PublishedView<'_> {
         let tested = self.constants.iter().map(|(column, _)| &column.name).chain(&self.deleted_column);
         let read = self.columns.iter().chain(tested).map(String::as_str).chain([self.load_column]);
         let read = read.unique_by(|name| name.to_lowercase()).map(quote).join(", ");
-        let (target, history) = (self.target.quoted(), self.history.quoted());
+        let target = self.target.quoted();
+        let history = self.history.quoted();
         // A condition inside the table's half would keep some optimizers from seeking it in a join.
         let (rows, load) = match self.constants.iter().map(owned).join("") {
             all if all.is_empty() => {

@@ -78,7 +78,8 @@ impl<'a> WorkTable<'a> {
     /// The bounds come from the work table, so they hold in the target's own order, whatever that of the source is.
     pub fn bounds(&self) -> String {
         let Some(&first) = self.mapping.key.first().filter(|_| self.is_bounded) else { return String::new() };
-        let (ty, name) = (&self.mapping.columns[first].wire, &self.name);
+        let ty = &self.mapping.columns[first].wire;
+        let name = &self.name;
         format!(
             "DECLARE @low {ty} = (SELECT TOP (1) c{first} FROM {name} ORDER BY c{first});\n\
              DECLARE @high {ty} = (SELECT TOP (1) c{first} FROM {name} ORDER BY c{first} DESC);\n"
@@ -198,7 +199,8 @@ impl<'a> WorkTable<'a> {
     /// Rewrites the rows that differ, and brings back those that are marked as deleted.
     pub fn update(&self) -> String {
         let mut script = self.archive_outdated();
-        let (added, joined) = (&self.mapping.added, self.joined());
+        let added = &self.mapping.added;
+        let joined = self.joined();
         let assignment =
             |(i, c): &(usize, &ColumnMapping)| format!("{} = {}", quote(&c.target.name), c.restore(&format!("w.c{i}")));
         let assignable = self.changeable().filter(|(_, c)| !c.target.identity).collect_vec();
@@ -253,7 +255,8 @@ impl<'a> WorkTable<'a> {
     fn insert(&self, condition: &str) -> String {
         let mapping = self.mapping;
         let values = mapping.columns.iter().enumerate().map(|(i, c)| c.restore(&format!("w.c{i}"))).join(", ");
-        let (table, columns) = (mapping.target.quoted(), mapping.target_columns().join(", "));
+        let table = mapping.target.quoted();
+        let columns = mapping.target_columns().join(", ");
         let (extra_columns, extra_values) = mapping.added.inserted();
         let insert = format!(
             "INSERT INTO {table} ({columns}{extra_columns}) SELECT {values}{extra_values} FROM {} AS w{condition};\n",
@@ -312,7 +315,8 @@ impl<'a> WorkTable<'a> {
     fn absent(&self, slice: Option<&Slice>, params: &mut Params) -> String {
         let inside =
             slice.map_or_else(|| "1 = 1".to_owned(), |slice| slice.condition(self.mapping, Side::Target, params));
-        let (table, added) = (self.mapping.target.quoted(), &self.mapping.added);
+        let table = self.mapping.target.quoted();
+        let added = &self.mapping.added;
         let from = format!("{table} AS t WHERE {inside}{}{}", added.and_owned("t"), added.and_unmarked());
         if self.mapping.key.is_empty() { from } else { format!("{from} AND {}", self.lacks_row()) }
     }
@@ -342,7 +346,8 @@ impl<'a> WorkTable<'a> {
             .enumerate()
             .map(|(i, c)| format!("{} AS c{i}", c.read(Side::Target)))
             .join(", ");
-        let (held, columns) = (self.absent(slice, &mut params), self.columns().join(", "));
+        let held = self.absent(slice, &mut params);
+        let columns = self.columns().join(", ");
         let text = format!(
             "SELECT COUNT_BIG(*) FROM (SELECT {values} FROM {held} EXCEPT SELECT {columns} FROM {}) AS a",
             self.name

@@ -22,7 +22,8 @@ pub fn choose(sides: &Sides, last_key: Option<Key>) -> Reads {
 
 pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -> Result<Flow> {
     let (source, now, (_, window)) = (attempt.source(), attempt.run.start(), take_up(attempt, state, None));
-    let (mut marks, window) = (state.append_marks(), Window { parts: 2, ..window });
+    let mut marks = state.append_marks();
+    let window = Window { parts: 2, ..window };
     let highest = source.key(source.read().last_key()).await?;
     let handed_out_by = attempt.run.servers.source.read_time().await?.to_utc();
     if highest != marks.highest && marks.highest.is_some() {

@@ -38,7 +38,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State, target_is_empty: bool) -
 
 /// Returns `None` if a range that cannot be made smaller will not hold still.
 async fn by_ranges(attempt: &Attempt, state: &mut State, target_is_empty: bool) -> Result<Option<Flow>> {
-    let (plan, column) = (attempt.plan(), attempt.plan().range_column());
+    let plan = attempt.plan();
+    let column = attempt.plan().range_column();
     // A cursor holds only for the column that it was made for.
     let (_, mut window) = take_up(attempt, state, None);
     if window.parts == 0 || Some(window.part) != column {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tokio::{sync::Mutex, task::JoinSet};
 
 use crate::{
-    plan::Method,
+    plan::PlannedMode,
     problem::OutOfTime,
     server::Activity,
     sql::{Key, KeyRange, Literal, read::Selection},
@@ -24,11 +24,13 @@ const SAMPLE_ROWS: u64 = 20_000;
 
 pub async fn load(attempt: &Attempt, state: &mut State, target_is_empty: bool) -> Result<Flow> {
     if state.load_ranges().is_empty() {
-        let (source, mut marks) = (attempt.source(), AppendMarks::default());
-        if let Method::Append = attempt.plan().method {
+        let source = attempt.source();
+        let mut marks = AppendMarks::default();
+        if let PlannedMode::Append = attempt.plan().mode {
             marks.highest = source.key(source.read().last_key()).await?;
         }
-        let (reached, ranges) = (attempt.reached(state), split(attempt).await?);
+        let reached = attempt.reached(state);
+        let ranges = split(attempt).await?;
         state.began_load(reached, marks, ranges);
         attempt.save(state).await?;
     } else {
@@ -47,10 +49,11 @@ pub async fn load(attempt: &Attempt, state: &mut State, target_is_empty: bool) -
 
 /// Cuts the table into ranges of equal size by counting along the key, so that its type and skew do not matter.
 async fn split(attempt: &Attempt) -> Result<Vec<KeyRange>> {
-    let (source, limits) = (attempt.source(), attempt.run.limits);
+    let source = attempt.source();
+    let limits = attempt.run.limits;
     let mut ranges = vec![KeyRange::default()];
-    let (estimate, batch) =
-        (attempt.plan().source.estimated_rows, attempt.plan().load_batch_rows(limits.batch_rows) as u64);
+    let estimate = attempt.plan().source.estimated_rows;
+    let batch = attempt.plan().load_batch_rows(limits.batch_rows) as u64;
     if !source.seeks {
         // Each range would sort the whole source again.
         return Ok(ranges);
@@ -85,7 +88,8 @@ async fn split(attempt: &Attempt) -> Result<Vec<KeyRange>> {
 /// Counting to a boundary reads all rows before it. Where the keys are numbers with few gaps, or the
 /// table is large enough for a sample of its pages, that is spared. Returns none otherwise.
 async fn guess_boundaries(attempt: &Attempt, pieces: usize) -> Result<Vec<Key>> {
-    let (source, rows) = (attempt.source(), attempt.plan().source.estimated_rows);
+    let source = attempt.source();
+    let rows = attempt.plan().source.estimated_rows;
     if source.mapping.key_columns().map(|c| c.wire.is_integer()).eq([true]) {
         let ends = (source.key(source.read().nth_key(1)).await?, source.key(source.read().last_key()).await?);
         if let (Some(Key(first)), Some(Key(last))) = ends
@@ -116,9 +120,11 @@ async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_emp
     // keep all other jobs and databases out.
     let table_lock = !attempt.plan().is_shared() && (count == 1 || in_turn || attempt.to.shares_bulk_lock);
     let _no_escalation = if table_lock { None } else { attempt.prevent_escalation(count > 1).await? };
-    let (mut streams, mut ended) = (JoinSet::new(), Ok(Flow::GoesOn));
+    let mut streams = JoinSet::new();
+    let mut ended = Ok(Flow::GoesOn);
     for (range, keys) in ranges.into_iter().enumerate() {
-        let (attempt, state) = (attempt.clone(), state.clone());
+        let attempt = attempt.clone();
+        let state = state.clone();
         // Resolving a conflict in one range can put rows into the next.
         let known_empty = target_is_empty && !(in_turn && range > 0);
         streams.spawn(Activity::pass_on(async move {

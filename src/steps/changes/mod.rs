@@ -17,7 +17,7 @@ pub(super) use window::catch_up;
 
 use super::{attempt::Attempt, indivisible, progress::Flow, sweep, write};
 use crate::{
-    plan::Method,
+    plan::PlannedMode,
     sql::Key,
     state::{Indivisible, State, Step},
 };
@@ -25,29 +25,29 @@ use crate::{
 /// `last_key` is the highest key in the target.
 pub async fn choose(sides: &Sides<'_>, state: &State, last_key: Option<Key>) -> Result<Reads> {
     let watermark = state.watermark().expect("a loaded table has one");
-    match sides.plan.method {
-        Method::ChangeTracking { .. } => Ok(tracking::choose(watermark)),
-        Method::RowVersion(_) | Method::Timestamp(_) => Ok(window::choose(sides, watermark, last_key)),
-        Method::Append => Ok(append::choose(sides, last_key)),
-        Method::Tail { column, size } => tail::choose(sides, watermark, column, size).await,
-        Method::Compare | Method::Full => Ok(Reads::all("every row")),
+    match sides.plan.mode {
+        PlannedMode::ChangeTracking { .. } => Ok(tracking::choose(watermark)),
+        PlannedMode::RowVersion(_) | PlannedMode::Timestamp(_) => Ok(window::choose(sides, watermark, last_key)),
+        PlannedMode::Append => Ok(append::choose(sides, last_key)),
+        PlannedMode::Tail { column, size } => tail::choose(sides, watermark, column, size).await,
+        PlannedMode::Compare | PlannedMode::Full => Ok(Reads::all("every row")),
     }
 }
 
 pub(super) async fn copy(attempt: &Attempt, state: &mut State, step: Step, last_key: Option<Key>) -> Result<Flow> {
-    let flow = match (step, &attempt.plan().method) {
+    let flow = match (step, &attempt.plan().mode) {
         _ if attempt.plan().is_bag() => return Box::pin(bag::copy(attempt, state, last_key.is_none())).await,
         (Step::Load, _) => return first_load::load(attempt, state, last_key.is_none()).await,
-        (Step::Replace, _) | (_, Method::Compare | Method::Full) => {
+        (Step::Replace, _) | (_, PlannedMode::Compare | PlannedMode::Full) => {
             let replace = write::replace_table(attempt, last_key.is_none());
             let replaced = indivisible::attempt(&attempt.run, attempt.index, Indivisible::Replace, replace).await?;
             state.replaced(attempt.reached(state), replaced.rows, replaced.left_deletes);
             return Ok(Flow::GoesOn);
         }
-        (_, Method::ChangeTracking { .. }) => tracking::copy(attempt, state).await?,
-        (_, Method::RowVersion(_) | Method::Timestamp(_)) => window::copy(attempt, state, last_key).await?,
-        (_, Method::Append) => append::copy(attempt, state, last_key).await?,
-        (_, &Method::Tail { column, size }) => {
+        (_, PlannedMode::ChangeTracking { .. }) => tracking::copy(attempt, state).await?,
+        (_, PlannedMode::RowVersion(_) | PlannedMode::Timestamp(_)) => window::copy(attempt, state, last_key).await?,
+        (_, PlannedMode::Append) => append::copy(attempt, state, last_key).await?,
+        (_, &PlannedMode::Tail { column, size }) => {
             let copy = tail::copy(attempt, state, column, size);
             indivisible::attempt(&attempt.run, attempt.index, Indivisible::Tail, copy).await?;
             Flow::GoesOn

@@ -44,11 +44,13 @@ async fn compare_all(attempt: &Attempt, state: &mut State, range: KeyRange) -> R
 }
 
 async fn look_up(attempt: &Attempt, state: &mut State, rows: Selection, range: KeyRange) -> Result<Flow> {
-    let (mapping, source, target) = (&attempt.to.mapping, attempt.source(), attempt.target().keys_only());
+    let mapping = &attempt.to.mapping;
+    let source = attempt.source();
+    let target = attempt.target().keys_only();
     let hash = |side| Some(attempt.plan().row_hash.of_row(mapping, side));
     let mut hashed = source.keys_only().rows(&Selection { tag: hash(Side::Source), ..rows }, &range);
-    let (in_target, aged) =
-        (Selection { tag: hash(Side::Target), ..Selection::default() }, attempt.cut().tag(Selection::default()));
+    let in_target = Selection { tag: hash(Side::Target), ..Selection::default() };
+    let aged = attempt.cut().tag(Selection::default());
     while let Some(batch) = attempt.next_batch(&mut hashed).await? {
         let keys = batch.iter().map(|row| target.mapping.key_of(row)).collect_vec();
         let held: HashSet<_> =

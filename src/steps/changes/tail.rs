@@ -64,8 +64,10 @@ async fn newest_slice(sides: &Sides<'_>, watermark: &Watermark, column: usize, s
 /// Without a key the older rows can only be checked as a whole: by their number in every run, and
 /// by their values once in each audit period. If they differ, the table is reloaded.
 async fn check_older_rows(attempt: &Attempt, state: &mut State, slice: &Slice) -> Result<()> {
-    let (now, mapping) = (attempt.run.start(), &attempt.to.mapping);
-    let (last, rules) = (state.audited_to().unwrap_or(now), state.rules());
+    let now = attempt.run.start();
+    let mapping = &attempt.to.mapping;
+    let last = state.audited_to().unwrap_or(now);
+    let rules = state.rules();
     let audit_is_due = |rows| rules.audit.is_some_and(|period| rows <= rules.least_rows || now - last >= period.0);
     let equal = write::equal_rows(
         attempt,

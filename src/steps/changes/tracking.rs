@@ -40,7 +40,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     let mut keys = list(&attempt.source(), &watermark, window.after);
     while let Some(batch) = attempt.next_batch(&mut keys).await? {
         let mut batch = batch.iter().map(Key::whole).collect_vec();
-        let (mut feed, mut present) = (attempt.source().rows_with_keys(&batch), HashSet::new());
+        let mut feed = attempt.source().rows_with_keys(&batch);
+        let mut present = HashSet::new();
         while let Some(rows) = attempt.next_batch(&mut feed).await? {
             present.extend(rows.iter().map(|row| attempt.to.mapping.key_of(row)));
             write::upsert_rows(attempt, rows).await?;
@@ -53,8 +54,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     }
 
     // The clean-up may have taken changes off the list while it was read.
-    let (tracking, reached) =
-        (Tracking::read(&attempt.run.servers.source, attempt.plan().source.id).await?, attempt.reached(state));
+    let tracking = Tracking::read(&attempt.run.servers.source, attempt.plan().source.id).await?;
+    let reached = attempt.reached(state);
     let gap = tracking.map_or(Some("its change tracking was switched off"), |tracking| {
         tracking.gap_after(version(&watermark), reached.tracking_version)
     });
@@ -70,7 +71,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
 
 /// Counts the listed keys that only the target has.
 pub async fn count_deletes(Sides { source, target, .. }: &Sides<'_>, watermark: &Watermark) -> Result<u64> {
-    let (mut keys, mut deletes) = (list(source, watermark, None), 0);
+    let mut keys = list(source, watermark, None);
+    let mut deletes = 0;
     while keys.has_more().await? {
         let batch = keys.take(Limit::of(MAX_LIVE_ROWS, usize::MAX)).await?.iter().map(Key::whole).collect_vec();
         let present = source.keys_only().rows_with_keys(&batch).all().await?.iter().map(Key::whole).collect();
@@ -82,7 +84,8 @@ pub async fn count_deletes(Sides { source, target, .. }: &Sides<'_>, watermark: 
 /// Finds the keys that are not `present` in the source, as the target spells them.
 async fn only_in(target: &Reader, keys: &[Key], present: &HashSet<Key>) -> Result<Finds> {
     let absent = keys.iter().filter(|key| !present.contains(key)).cloned().collect_vec();
-    let (held, mut gone) = (target.keys_only().rows_with_keys(&absent).all().await?, Finds::default());
+    let held = target.keys_only().rows_with_keys(&absent).all().await?;
+    let mut gone = Finds::default();
     gone.extend(held.iter().map(Key::whole).filter(|key| !present.contains(key)));
     Ok(gone)
 }

@@ -42,7 +42,8 @@ enum Way {
 /// moves from those into the later ones.
 fn parts(attempt: &Attempt, state: &State, watermark: &Watermark, reads: Reads) -> Vec<(Way, Selection, KeyRange)> {
     let mut parts = reads.parts.into_iter();
-    let (new, modified) = (parts.next().expect("the new rows come first"), parts.collect_vec());
+    let new = parts.next().expect("the new rows come first");
+    let modified = parts.collect_vec();
     let bounds = attempt.plan().bounds(watermark, &attempt.run.survey.clock);
     let fresh = bounds.and_then(|bounds| bounds.without_overlap(watermark)).filter(|_| state.rows_of_last_window() > 0);
     let mut parts = vec![(Way::Insert, new.0, new.1)];
@@ -64,7 +65,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
     let reads = choose(&Sides::of(attempt), &watermark, window.last_key.clone());
     attempt.step(format_args!("window {}", reads.summary));
     let parts = parts(attempt, state, &watermark, reads);
-    let (is_resumed, mut began) = (window.parts > 0, None::<Instant>);
+    let is_resumed = window.parts > 0;
+    let mut began = None::<Instant>;
     if window.parts != parts.len() {
         // The pass is new, or an index on a stamp has come or gone since it began.
         (window.parts, window.part, window.after) = (parts.len(), 0, None);
@@ -95,7 +97,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
 /// Copies the rows that were inserted since the run began, or were uncommitted then. A child table
 /// was read later than this one, and may have brought rows that reference them.
 pub async fn catch_up(attempt: &Attempt, state: &State) -> Result<()> {
-    let (run, plan) = (&attempt.run, attempt.plan());
+    let run = &attempt.run;
+    let plan = attempt.plan();
     let children = &run.planned(attempt.index).relations.loose_children;
     let is_needed = plan.is_keyed() && children.iter().any(|&child| run.tables[child].tally().has_written());
     let Some(new_rows) = plan.inserted_since(&attempt.reached(state), &run.survey.clock).filter(|_| is_needed) else {

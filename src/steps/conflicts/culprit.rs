@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::gather::Changes;
+use super::gather::TableWrites;
 use crate::{
     problem::{Problem, constraints},
     server::Error,
@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// Returns `None` if no row breaks one.
-pub async fn explain(changes: &[Changes]) -> Result<Option<Problem>> {
-    for Changes { table, upserts, .. } in changes {
+pub async fn explain(changes: &[TableWrites]) -> Result<Option<Problem>> {
+    for TableWrites { table, upserts, .. } in changes {
         let mut rows = upserts.as_slice();
         let Some(mut why) = refusal(table, rows).await? else { continue };
         while rows.len() > 1 {
@@ -20,7 +20,8 @@ pub async fn explain(changes: &[Changes]) -> Result<Option<Problem>> {
             rows = if refusal(table, first).await?.is_some() { first } else { second };
         }
         why = refusal(table, rows).await?.unwrap_or(why);
-        let (key, target) = (table.to.mapping.key_of(&rows[0]), &table.to.mapping.target);
+        let key = table.to.mapping.key_of(&rows[0]);
+        let target = &table.to.mapping.target;
         return Ok(Some(constraints::check_broken(&key, target, &why)));
     }
     Ok(None)
@@ -43,7 +44,8 @@ pub fn explain_duplicate(run: &Run, table: usize, error: &anyhow::Error, keys: &
 
 /// Writes the rows in a transaction that is never committed.
 async fn refusal(table: &Attempt, rows: &[Row]) -> Result<Option<String>> {
-    let (to, work) = (&table.to, WorkTable::new(&table.to.mapping, 0));
+    let to = &table.to;
+    let work = WorkTable::new(&table.to.mapping, 0);
     let mut transaction = table.begin(&[&work]).await?;
     transaction.stage(&work, &mut rows.to_vec().into()).await?;
     let Err(error) = transaction.run(to, &to.upsert(&work), Params::default()).await else { return Ok(None) };

@@ -18,7 +18,7 @@ const MAX_WIDENED: usize = 50_000;
 const MAX_BYTES: usize = 256 << 20;
 
 /// What has to change in one table.
-pub struct Changes {
+pub struct TableWrites {
     pub table: Attempt,
     pub upserts: Vec<Row>,
     /// Each is a row of the key columns.
@@ -29,7 +29,7 @@ pub struct Changes {
 }
 
 /// The rows of a table whose `columns` have one of `values`.
-struct Wanted {
+struct RowLookup {
     table: usize,
     columns: Vec<usize>,
     values: Vec<Key>,
@@ -38,8 +38,8 @@ struct Wanted {
 struct Closure<'a> {
     origin: &'a Attempt,
     /// They are sorted by their place in the plan, so parents come first.
-    tables: BTreeMap<usize, Changes>,
-    queue: VecDeque<Wanted>,
+    tables: BTreeMap<usize, TableWrites>,
+    queue: VecDeque<RowLookup>,
     /// What is in the way and cannot be moved.
     obstacles: Vec<Problem>,
     bytes: usize,
@@ -47,13 +47,13 @@ struct Closure<'a> {
 
 pub struct Tangle {
     /// Parents come first.
-    pub changes: Vec<Changes>,
+    pub changes: Vec<TableWrites>,
     /// These messages name what is in the way and cannot be moved.
     pub obstacles: Vec<Problem>,
 }
 
 pub async fn gather(origin: &Attempt, columns: &[usize], values: Vec<Key>) -> Result<Tangle> {
-    let queue = VecDeque::from([Wanted { table: origin.index, columns: columns.to_vec(), values }]);
+    let queue = VecDeque::from([RowLookup { table: origin.index, columns: columns.to_vec(), values }]);
     let mut closure = Closure { origin, tables: BTreeMap::new(), queue, obstacles: Vec::new(), bytes: 0 };
     while let Some(wanted) = closure.queue.pop_front() {
         closure.add(wanted).await?;
@@ -63,7 +63,7 @@ pub async fn gather(origin: &Attempt, columns: &[usize], values: Vec<Key>) -> Re
 }
 
 impl Closure<'_> {
-    async fn add(&mut self, Wanted { table: index, columns, mut values }: Wanted) -> Result<()> {
+    async fn add(&mut self, RowLookup { table: index, columns, mut values }: RowLookup) -> Result<()> {
         let table = self.origin.relative(index);
         let mapping = table.to.mapping.clone();
         if let Some(changes) = self.tables.get(&index).filter(|_| columns == mapping.key) {
@@ -77,7 +77,7 @@ impl Closure<'_> {
         if columns == mapping.key {
             keys.extend(values);
         }
-        let entry = || Changes {
+        let entry = || TableWrites {
             table: table.clone(),
             upserts: Vec::new(),
             deletes: Vec::new(),
@@ -89,7 +89,8 @@ impl Closure<'_> {
 
         let by_key =
             |rows: Vec<Row>| rows.into_iter().map(|row| (mapping.key_of(&row), row)).collect::<HashMap<_, _>>();
-        let (mut fresh, mut held) = (by_key(fresh), by_key(self.fetch(&table.target(), &mapping.key, &keys).await?));
+        let mut fresh = by_key(fresh);
+        let mut held = by_key(self.fetch(&table.target(), &mapping.key, &keys).await?);
         let mut changed =
             keys.iter().map(|key| (held.remove(key), fresh.remove(key))).filter(|(old, new)| old != new).collect_vec();
         if !table.to.follows_deletes() {
@@ -136,9 +137,12 @@ impl Closure<'_> {
     /// few steps, the table's changed rows are taken at once: first those of its window, and all
     /// that differ when the steps have cost about as much as comparing the table does.
     async fn widen(&mut self, table: &Attempt, steps: u64) -> Result<()> {
-        let (plan, survey, all) = (table.plan(), &table.run.survey, KeyRange::default());
+        let plan = table.plan();
+        let survey = &table.run.survey;
+        let all = KeyRange::default();
         let state = table.stored_state();
-        let (watermark, rows) = (state.watermark().copied(), plan.rows(&state));
+        let watermark = state.watermark().copied();
+        let rows = plan.rows(&state);
         let keys = match watermark.and_then(|watermark| plan.bounds(&watermark, &survey.clock)) {
             Some(window) if steps == 2 => {
                 let mut keys = table.source().keys_only().rows(&window.rows(), &all);
@@ -149,13 +153,14 @@ impl Closure<'_> {
             _ => Vec::new(),
         };
         // They go first, since they include the chain's next row.
-        self.queue.push_front(Wanted { table: table.index, columns: table.to.mapping.key.clone(), values: keys });
+        self.queue.push_front(RowLookup { table: table.index, columns: table.to.mapping.key.clone(), values: keys });
         Ok(())
     }
 
     /// A row that is marked as deleted keeps its unique values, unless its key is back with others.
     async fn check_marked_holders(&mut self, table: &Attempt, unique: &[usize], rows: &[&Row]) -> Result<()> {
-        let (mapping, values) = (&table.to.mapping, rows.iter().map(|row| Key::of(row, unique)).unique().collect_vec());
+        let mapping = &table.to.mapping;
+        let values = rows.iter().map(|row| Key::of(row, unique)).unique().collect_vec();
         let holders = self.fetch(&table.target().with_marked_rows(), unique, &values).await?;
         let holders = holders.iter().map(|row| mapping.key_of(row)).collect_vec();
         let living = self.fetch(&table.source(), &mapping.key, &holders).await?;
@@ -291,7 +296,7 @@ impl Closure<'_> {
 
     fn want(&mut self, table: usize, columns: &[usize], values: Vec<Key>) {
         if !values.is_empty() {
-            self.queue.push_back(Wanted { table, columns: columns.to_vec(), values });
+            self.queue.push_back(RowLookup { table, columns: columns.to_vec(), values });
         }
     }
 

@@ -13,7 +13,7 @@ pub(super) use culprit::explain_duplicate;
 pub(super) use gather::differing_keys;
 use itertools::Itertools;
 
-use self::gather::{Changes, Tangle};
+use self::gather::{TableWrites, Tangle};
 use super::{attempt::Attempt, guards};
 use crate::{
     problem::{Refusal, constraints},
@@ -30,7 +30,7 @@ pub(super) async fn resolve(origin: &Attempt, columns: &[usize], values: Vec<Key
     let mut why = Vec::new();
     for round in 1..=ROUNDS {
         let Tangle { changes, obstacles } = Box::pin(gather::gather(origin, columns, values.clone())).await?;
-        for Changes { table, deletes, .. } in &changes {
+        for TableWrites { table, deletes, .. } in &changes {
             let sample = deletes.iter().take(6).map(Key::whole).collect_vec();
             let authorized = guards::authorize_deletes(table, deletes.len() as u64, &sample).await;
             authorized.with_context(|| format!("rows of {} are in the way", table.to.mapping.target))?;

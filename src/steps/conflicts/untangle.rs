@@ -4,7 +4,7 @@
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-use super::gather::Changes;
+use super::gather::TableWrites;
 use crate::{
     server::Recovery,
     sql::{ForeignKey, Params, write::WorkTable},
@@ -24,7 +24,7 @@ enum Order {
 
 /// The inner error is the last refusal, if every order was refused. Suspending keys locks whole
 /// tables, so it is not tried for a set that is known to be incomplete.
-pub async fn apply(origin: &Attempt, changes: &[Changes], may_suspend: bool) -> Result<Result<()>> {
+pub async fn apply(origin: &Attempt, changes: &[TableWrites], may_suspend: bool) -> Result<Result<()>> {
     let still_referenced = || anyhow!("rows that are gone from the source are still referenced");
     let mut refusal = still_referenced();
     for order in [Order::UpdatesFirst, Order::InsertsFirst, Order::Suspended] {
@@ -44,7 +44,7 @@ pub async fn apply(origin: &Attempt, changes: &[Changes], may_suspend: bool) -> 
 
 /// One table's part of the transaction.
 struct Part<'a> {
-    changes: &'a Changes,
+    changes: &'a TableWrites,
     rows: WorkTable<'a>,
     keys: WorkTable<'a>,
     /// Foreign keys that point at it and stay on.
@@ -53,7 +53,7 @@ struct Part<'a> {
 }
 
 /// Returns false, and changes nothing, if a row could not be deleted.
-async fn apply_in(origin: &Attempt, changes: &[Changes], order: Order) -> Result<bool> {
+async fn apply_in(origin: &Attempt, changes: &[TableWrites], order: Order) -> Result<bool> {
     let run = &origin.run;
     let dialect = run.survey.target.database.dialect;
     let touching = changes.iter().flat_map(|c| c.table.to.references.iter().chain(&c.table.to.referenced_by));
@@ -91,7 +91,8 @@ async fn apply_in(origin: &Attempt, changes: &[Changes], order: Order) -> Result
 
     delete(&mut transaction, &mut parts).await?;
     for part in parts.iter_mut().filter(|part| !part.changes.upserts.is_empty()) {
-        let (to, rows) = (&part.changes.table.to, &part.rows);
+        let to = &part.changes.table.to;
+        let rows = &part.rows;
         let may_rewrite = to.referenced_by.iter().all(|key| suspended.contains(&key)) && !to.has_own_columns;
         let script = match order {
             Order::InsertsFirst => to.upsert_new_rows_first(rows),

@@ -54,7 +54,8 @@ pub async fn delete(attempt: &Attempt, keys: Vec<Row>) -> Result<Option<Refusal>
 
 /// Returns the keys that had to stay.
 async fn delete_batch(attempt: &Attempt, keys: &[Row]) -> Result<Vec<Row>> {
-    let (to, mapping) = (&attempt.to, attempt.to.mapping.keys_only());
+    let to = &attempt.to;
+    let mapping = attempt.to.mapping.keys_only();
     let work = WorkTable::for_batch(&mapping, keys.len());
     let script = work.bounds() + &to.delete(&work, &to.blocking_keys());
     if keys.len() * mapping.key.len() <= FEW_VALUES {

@@ -21,14 +21,16 @@ pub async fn exchange(
     surplus: &[Surplus],
     within: &Selection,
 ) -> Result<()> {
-    let (to, going) = (&attempt.to, surplus.iter().map(|surplus| surplus.going).sum::<u64>());
+    let to = &attempt.to;
+    let going = surplus.iter().map(|surplus| surplus.going).sum::<u64>();
     if going > 0 {
         let children = to.referenced_by.iter().map(|key| &key.child).join(", ");
         ensure!(children.is_empty(), problem::keys::needed_by_children(&children));
         guards::obey(attempt, guards::rules(attempt).allow_any(going, &[]))?;
     }
     let effect = Effect::Replacement(going.min(missing.len() as u64));
-    let (mut missing, _turn) = (Feed::from(missing), attempt.right_to_write().await);
+    let mut missing = Feed::from(missing);
+    let _turn = attempt.right_to_write().await;
     if going == 0 && !attempt.fallbacks.resolves_conflicts && !missing.is_a_handful() {
         attempt.step("bulk-copy new rows");
         let target = &attempt.run.servers.target;
@@ -41,7 +43,8 @@ pub async fn exchange(
     let _no_escalation = if going > MAX_LIVE_ROWS as u64 { attempt.prevent_escalation(true).await? } else { None };
     attempt.step("create work table");
     let listed = TableMapping::of_surplus();
-    let (rows, hashes) = (WorkTable::new(&to.mapping, 0), WorkTable::new(&listed, 1));
+    let rows = WorkTable::new(&to.mapping, 0);
+    let hashes = WorkTable::new(&listed, 1);
     let mut transaction = attempt.begin(&[&rows, &hashes]).await?;
     attempt.step("bulk-copy modified rows");
     transaction.stage(&rows, &mut missing).await?;

@@ -21,8 +21,8 @@ pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mu
     if rows.tag.is_some() {
         let attempt = attempt.clone();
         feed = feed.sifted(move |row| {
-            let waits = Age::from_tag(row.pop().as_ref()) == Age::Waiting;
-            waits.then(|| attempt.defer(1)).is_none()
+            let is_deferred = Age::from_tag(row.pop().as_ref()) == Age::Deferred;
+            is_deferred.then(|| attempt.defer(1)).is_none()
         });
     }
     let (limit, table_lock) = match cursor {
@@ -31,8 +31,8 @@ pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mu
         _ => (attempt.live_limit(), false),
     };
     // A marked row would have to be brought back, so only a range that has none takes a plain bulk load.
-    let (unmarked, target) =
-        (attempt.to.with_mapping(attempt.to.mapping.with_marked_rows()), attempt.target().with_marked_rows());
+    let unmarked = attempt.to.with_mapping(attempt.to.mapping.with_marked_rows());
+    let target = attempt.target().with_marked_rows();
     let would_gain = matches!(cursor, Cursor::Load { .. }) && unmarked.takes_bulk() && !attempt.to.takes_bulk();
     let to = if would_gain && target.row(target.read().within(&range).any_row()).await?.is_none() {
         &unmarked
@@ -45,7 +45,8 @@ pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mu
             return Ok(Flow::TurnIsOver);
         }
         let written = async {
-            let (target, _turn) = (&attempt.run.servers.target, attempt.right_to_write().await);
+            let target = &attempt.run.servers.target;
+            let _turn = attempt.right_to_write().await;
             let staged = (matches!(cursor, Cursor::Window(_)) && feed.is_a_handful()).then(|| to.without_bulk());
             let to = staged.as_ref().unwrap_or(to);
             let (transaction, rows, last_key) =

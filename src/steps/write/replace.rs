@@ -72,7 +72,8 @@ pub async fn equal_rows(
     in_target: &Selection,
     in_depth: impl Fn(u64) -> bool,
 ) -> Result<Option<u64>> {
-    let (source, target) = (attempt.source(), attempt.target());
+    let source = attempt.source();
+    let target = attempt.target();
     let (rows, held) = tokio::try_join!(source.count(in_source), target.count(in_target))?;
     if rows != held || rows == 0 || !in_depth(rows) {
         return Ok((rows == held).then_some(rows));
@@ -104,7 +105,8 @@ async fn untangle_differences(attempt: &Attempt) -> Result<u64> {
 }
 
 async fn replace_in_order(attempt: &Attempt, slice: Option<&Slice>) -> Result<u64> {
-    let (to, keyed) = (&attempt.to, attempt.plan().is_keyed());
+    let to = &attempt.to;
+    let keyed = attempt.plan().is_keyed();
     ensure!(
         keyed || to.referenced_by.is_empty(),
         problem::keys::needed_by_children(&to.referenced_by.iter().map(|key| &key.child).join(", "))
@@ -164,7 +166,9 @@ async fn stage_moved_rows(
     slice: Option<&Slice>,
 ) -> Result<u64> {
     let absent = Slice::inside(slice, work.mapping, Side::Target).and(&work.lacks_row());
-    let (target, mut rest, mut moved) = (attempt.target().keys_only(), KeyRange::default(), 0);
+    let target = attempt.target().keys_only();
+    let mut rest = KeyRange::default();
+    let mut moved = 0;
     loop {
         let keys = transaction.connection.rows(target.select(&absent).within(&rest).page(MAX_LIVE_ROWS)).await?;
         let keys = keys.iter().map(Key::whole).collect_vec();

@@ -15,7 +15,8 @@ use crate::{
 
 /// Returns false if the slice has to be replaced row by row instead.
 pub async fn switch_partitions(attempt: &Attempt, slice: &Slice) -> Result<bool> {
-    let (plan, to) = (attempt.plan(), &attempt.to);
+    let plan = attempt.plan();
+    let to = &attempt.to;
     let column = &to.mapping.columns[slice.column];
     let Some(table) = plan.target.as_ref().filter(|table| table.partitioned_on.as_ref() == Some(&column.target.name))
     else {
@@ -60,7 +61,9 @@ async fn load_and_switch(
     partitioning: &Partitioning,
     twins: &[ObjectName; 2],
 ) -> Result<bool> {
-    let (target, to, layout) = (&attempt.run.servers.target, &attempt.to, &partitioning.layout);
+    let target = &attempt.run.servers.target;
+    let to = &attempt.to;
+    let layout = &partitioning.layout;
     let [incoming, outgoing] = twins;
     // The slice grows to the start of its first partition.
     let first = target
@@ -118,7 +121,8 @@ async fn load_and_switch(
 /// Counts the rows that a switch would delete. Returns `None` if one of them must not go yet, or
 /// has only moved out of the slice.
 async fn count_gone(attempt: &Attempt, absent: &Selection) -> Result<Option<u64>> {
-    let (mut feed, mut gone) = (attempt.target().keys_only().rows(absent, &KeyRange::default()), 0);
+    let mut feed = attempt.target().keys_only().rows(absent, &KeyRange::default());
+    let mut gone = 0;
     let source = attempt.source().keys_only();
     while let Some(keys) = attempt.next_batch(&mut feed).await? {
         let keys = keys.iter().map(Key::whole).collect_vec();

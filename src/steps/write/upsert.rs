@@ -12,7 +12,7 @@ use crate::{
     sql::{Key, Row, write::WorkTable},
     state::{Finds, State},
     steps::{attempt::Attempt, conflicts, progress::Flow},
-    transfer::{Change, Feed, Limit},
+    transfer::{ChangedRow, Feed, Limit},
 };
 
 /// Writes the rows that a mode chose, which may be tagged with their age.
@@ -26,7 +26,7 @@ pub async fn upsert(attempt: &Attempt, mut feed: Feed, mut cursor: Cursor<'_>) -
         match &mut cursor {
             Cursor::Window(state) if batches.len() > 1 => upsert_side_by_side(attempt, state, batches).await?,
             cursor => {
-                let rows = without_waiting(attempt, batches.remove(0)).await?;
+                let rows = without_deferred(attempt, batches.remove(0)).await?;
                 upsert_batch(attempt, rows, feed.has_ended(), Some(cursor)).await?;
             }
         }
@@ -64,7 +64,7 @@ async fn upsert_side_by_side(attempt: &Attempt, state: &mut State, batches: Vec<
 
 /// Writes one batch of rows that may be tagged with their age. The caller keeps its place itself.
 pub async fn upsert_tagged(attempt: &Attempt, rows: Vec<Row>) -> Result<()> {
-    upsert_batch(attempt, without_waiting(attempt, rows).await?, true, None).await
+    upsert_batch(attempt, without_deferred(attempt, rows).await?, true, None).await
 }
 
 /// Writes one batch of untagged rows that a mode chose. The mode keeps its place itself.
@@ -84,14 +84,15 @@ pub async fn repair(attempt: &Attempt, mut feed: Feed) -> Result<()> {
 }
 
 /// Takes the tags off, and leaves out the rows that may wait and that the target lacks.
-async fn without_waiting(attempt: &Attempt, rows: Vec<Row>) -> Result<Vec<Row>> {
+async fn without_deferred(attempt: &Attempt, rows: Vec<Row>) -> Result<Vec<Row>> {
     let mapping = &attempt.to.mapping;
-    let mut rows = rows.into_iter().map(|row| Change::missing(row, mapping.columns.len())).collect_vec();
-    let late = rows.iter().filter(|change| change.waits()).map(|change| mapping.key_of(&change.row)).collect_vec();
+    let mut rows = rows.into_iter().map(|row| ChangedRow::missing(row, mapping.columns.len())).collect_vec();
+    let late =
+        rows.iter().filter(|change| change.is_deferred()).map(|change| mapping.key_of(&change.row)).collect_vec();
     let held: HashSet<_> =
         attempt.target().keys_only().rows_with_keys(&late).all().await?.iter().map(Key::whole).collect();
-    let waits = |change: &mut Change| change.waits() && !held.contains(&mapping.key_of(&change.row));
-    attempt.defer(rows.extract_if(.., waits).count() as u64);
+    let is_deferred = |change: &mut ChangedRow| change.is_deferred() && !held.contains(&mapping.key_of(&change.row));
+    attempt.defer(rows.extract_if(.., is_deferred).count() as u64);
     Ok(rows.into_iter().map(|change| change.row).collect())
 }
 
@@ -101,7 +102,8 @@ async fn upsert_batch(
     is_the_last: bool,
     cursor: Option<&mut Cursor<'_>>,
 ) -> Result<()> {
-    let (to, work) = (&attempt.to, WorkTable::for_batch(&attempt.to.mapping, rows.len()));
+    let to = &attempt.to;
+    let work = WorkTable::for_batch(&attempt.to.mapping, rows.len());
     let keys = rows.iter().map(|row| to.mapping.key_of(row)).collect_vec();
     let Some(last_key) = keys.last().cloned() else { return Ok(()) };
     let _turn = attempt.right_to_write().await;

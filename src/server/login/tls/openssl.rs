@@ -25,7 +25,8 @@ const SCHEMES_WITH_SHA_1: &str = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25519
 
 /// Parsing the system's CAs takes longer than a login, so all connections share them.
 static SYSTEM: LazyLock<Result<SslContext, ErrorStack>> = LazyLock::new(|| {
-    let (mut context, found) = (new_context()?, openssl_probe::probe());
+    let mut context = new_context()?;
+    let found = openssl_probe::probe();
     // A place that cannot be read only adds no CA.
     found.cert_file.iter().for_each(|file| drop(context.load_verify_locations(Some(file), None)));
     found.cert_dir.iter().for_each(|folder| drop(context.load_verify_locations(None, Some(folder))));
@@ -37,7 +38,8 @@ pub async fn shake_hands<S: Stream>(tls: &Tls<'_>, carrier: S) -> Result<(Encryp
     let stream = session(tls).and_then(|session| Encrypted::new(session, carrier));
     let mut stream = stream.map_err(|error| Failure::Handshake(error.to_string()))?;
     let result = Pin::new(&mut stream).connect().await;
-    let (session, verdict) = (stream.ssl(), stream.ssl().verify_result());
+    let session = stream.ssl();
+    let verdict = stream.ssl().verify_result();
     match result {
         Ok(()) => {
             let shown = session.peer_certificate().and_then(|certificate| certificate.to_der().ok());

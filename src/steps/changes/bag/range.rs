@@ -63,7 +63,9 @@ impl RangeOfBag<'_> {
             return self.compare(state).await;
         }
         attempt.step("bulk-copy new rows");
-        let (plan, target, mut rows) = (attempt.plan(), &attempt.run.servers.target, 0);
+        let plan = attempt.plan();
+        let target = &attempt.run.servers.target;
+        let mut rows = 0;
         let table_lock = self.is_first_load && !plan.is_shared();
         let _no_escalation = if !table_lock { attempt.prevent_escalation(false).await? } else { None };
         let mut feed = attempt.source().rows(&self.in_source, &KeyRange::default());
@@ -90,7 +92,9 @@ impl RangeOfBag<'_> {
     }
 
     pub async fn compare(&self, state: &mut State) -> Result<Compared> {
-        let (attempt, source, target) = (self.attempt, self.attempt.source(), self.attempt.target());
+        let attempt = self.attempt;
+        let source = self.attempt.source();
+        let target = self.attempt.target();
         let buckets = Buckets::of(&attempt.to.mapping, attempt.plan().row_hash, self.expected_rows);
         let sum_up = |reader: &Reader| {
             reader
@@ -138,9 +142,11 @@ impl RangeOfBag<'_> {
         buckets: Buckets,
         slices: &[Vec<usize>],
     ) -> Result<Compared> {
-        let (attempt, source) = (self.attempt, self.attempt.source());
+        let attempt = self.attempt;
+        let source = self.attempt.source();
         let mut found = Unwritten { missing: Vec::new(), bytes: 0, surplus: Vec::new(), since: Instant::now() };
-        let (mut is_still, mut source_rows) = (true, sums.source_rows);
+        let mut is_still = true;
+        let mut source_rows = sums.source_rows;
         guards::authorize_net_loss(attempt, self.is_whole.then_some(source_rows)).await?;
         for slice in slices {
             let summed_rows: u64 = slice.iter().map(|&bucket| sums.in_bucket(Side::Source, bucket).0).sum();
@@ -200,7 +206,8 @@ impl RangeOfBag<'_> {
     }
 
     async fn counted_hashes(&self, buckets: Buckets, slice: &[usize]) -> Result<Vec<(i64, u32)>> {
-        let (target, mut counted) = (self.attempt.target(), Vec::new());
+        let target = self.attempt.target();
+        let mut counted = Vec::new();
         let mut connection = target.connect().await?;
         let mut rows = connection.stream(&target.select(&self.in_target).counted_hashes(buckets, slice)).await?;
         while let Some(row) = rows.next().await? {
@@ -250,7 +257,8 @@ impl RangeOfBag<'_> {
 
 /// Shares the buckets that differ out, so that the target's hashes in each share fit into memory.
 fn slices(sums: &Sums) -> Vec<Vec<usize>> {
-    let (mut slices, mut room) = (Vec::<Vec<usize>>::new(), 0);
+    let mut slices = Vec::<Vec<usize>>::new();
+    let mut room = 0;
     for &bucket in &sums.differing_buckets {
         let (rows, _) = sums.in_bucket(Side::Target, bucket);
         if slices.is_empty() || rows > room {

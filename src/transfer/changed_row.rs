@@ -4,17 +4,17 @@ use crate::{plan::Age, sql::Row};
 
 /// A source row that the target does not have in this form.
 #[derive(Debug)]
-pub struct Change {
+pub struct ChangedRow {
     pub row: Row,
     pub age: Age,
     /// The columns that differ; `None` if the row is missing.
     pub columns: Option<Vec<usize>>,
 }
 
-impl Change {
+impl ChangedRow {
     /// Says whether the row is left for the next run.
-    pub fn waits(&self) -> bool {
-        self.age == Age::Waiting && self.columns.is_none()
+    pub fn is_deferred(&self) -> bool {
+        self.age == Age::Deferred && self.columns.is_none()
     }
 
     /// Takes a row as it was read, with its tag if it has one.

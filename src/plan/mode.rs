@@ -10,7 +10,7 @@ use crate::{
 
 /// A mode with all that it needs.
 #[derive(Debug, Clone)]
-pub enum Method {
+pub enum PlannedMode {
     /// `current` is the database's version at the start of the run.
     ChangeTracking {
         tracking: Tracking,
@@ -35,8 +35,8 @@ pub struct Stamps {
     pub clock: Clock,
 }
 
-impl Method {
-    pub fn mode(&self) -> Mode {
+impl PlannedMode {
+    pub fn name(&self) -> Mode {
         match self {
             Self::ChangeTracking { .. } => Mode::ChangeTracking,
             Self::RowVersion(_) => Mode::Rowversion,
@@ -48,7 +48,7 @@ impl Method {
         }
     }
 
-    /// Says whether the method can tell what has changed since this watermark.
+    /// Says whether the mode can tell what has changed since this watermark.
     pub fn goes_on_from(&self, watermark: &Watermark) -> bool {
         match self {
             Self::ChangeTracking { .. } => watermark.tracking_version.is_some() && self.gap_after(watermark).is_none(),
@@ -77,7 +77,7 @@ impl Method {
     }
 
     /// The source columns that tell when a row changed.
-    pub fn markers(&self) -> &[ColumnDef] {
+    pub fn stamps(&self) -> &[ColumnDef] {
         match self {
             Self::RowVersion(column) => std::slice::from_ref(column),
             Self::Timestamp(stamps) => &stamps.columns,
@@ -85,7 +85,7 @@ impl Method {
         }
     }
 
-    /// Returns the method, and the reason for it.
+    /// Returns the mode, and the reason for it.
     pub(super) fn choose(
         table: &Table,
         mapping: &TableMapping,
@@ -125,7 +125,7 @@ impl Method {
             (Mode::Auto, ..) => (Mode::Compare, "it has a key but no update stamp".to_owned()),
             (mode, ..) => (mode, "the job file says so".to_owned()),
         };
-        let method = match mode {
+        let planned = match mode {
             Mode::Full | Mode::Tail | Mode::Compare if settings.deletes == Some(Deletes::Keep) && !keyed => {
                 return Err(problem::keys::needed_to_keep_rows());
             }
@@ -152,7 +152,7 @@ impl Method {
             }
             Mode::Append => Self::Append,
         };
-        Ok((method, why))
+        Ok((planned, why))
     }
 }
 
@@ -190,7 +190,7 @@ fn stamp<'a>(table: &'a Table, stated: Option<&str>, usual: &str) -> Result<Opti
     }
 }
 
-fn tail(mapping: &TableMapping, settings: &Settings) -> Result<Method, Problem> {
+fn tail(mapping: &TableMapping, settings: &Settings) -> Result<PlannedMode, Problem> {
     let (Some(name), Some(size)) = (&settings.tail_column, settings.tail) else {
         return Err(problem::modes::tail_incomplete());
     };
@@ -206,6 +206,6 @@ fn tail(mapping: &TableMapping, settings: &Settings) -> Result<Method, Problem> 
         _ if mapped.source.ty.key_bytes().is_none() || !mapped.collates_alike() => {
             Err(problem::modes::tail_sorts_differently(name))
         }
-        _ => Ok(Method::Tail { column, size }),
+        _ => Ok(PlannedMode::Tail { column, size }),
     }
 }
