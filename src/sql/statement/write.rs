@@ -54,6 +54,11 @@ pub fn insert_rows(mapping: &TableMapping, rows: Vec<Key>) -> Statement {
 /// For fewer rows, any server seeks each key.
 const BOUNDED_ROWS: usize = 200;
 
+/// Returns the column's size in an index, if the work table can hold it just as the target does.
+fn key_bytes(column: &ColumnMapping) -> Option<u32> {
+    if column.is_direct() { column.wire.key_bytes() } else { None }
+}
+
 /// A `#temp` table that holds rows of one mapping in their wire types.
 pub struct WorkTable<'a> {
     pub mapping: &'a TableMapping,
@@ -71,8 +76,8 @@ impl<'a> WorkTable<'a> {
     /// A work table for so many rows. If they are many, its statements tell the server between which keys they lie, so that
     /// no plan reads more of the target than that. A script then has to begin with [`Self::bounds`].
     pub fn for_batch(mapping: &'a TableMapping, rows: usize) -> Self {
-        let work = Self::new(mapping, 0);
-        Self { is_bounded: rows >= BOUNDED_ROWS && work.is_keyed(), ..work }
+        let can_be_bounded = mapping.key_columns().next().is_some_and(|first| key_bytes(first).is_some());
+        Self { is_bounded: rows >= BOUNDED_ROWS && can_be_bounded, ..Self::new(mapping, 0) }
     }
 
     /// The bounds come from the work table, so they hold in the target's own order, whatever that of the source is.
@@ -80,17 +85,14 @@ impl<'a> WorkTable<'a> {
         let Some(&first) = self.mapping.key.first().filter(|_| self.is_bounded) else { return String::new() };
         let ty = &self.mapping.columns[first].wire;
         let name = &self.name;
-        format!(
-            "DECLARE @low {ty} = (SELECT TOP (1) c{first} FROM {name} ORDER BY c{first});\n\
-             DECLARE @high {ty} = (SELECT TOP (1) c{first} FROM {name} ORDER BY c{first} DESC);\n"
-        )
+        let keys = format!("SELECT TOP (1) c{first} FROM {name} WHERE c{first} IS NOT NULL ORDER BY c{first}");
+        format!("DECLARE @low {ty} = ({keys});\nDECLARE @high {ty} = ({keys} DESC);\n")
     }
 
     /// Says whether the key can be the work table's primary key.
     fn is_keyed(&self) -> bool {
-        let key_bytes: Option<u32> =
-            self.mapping.key_columns().map(|c| c.wire.key_bytes().filter(|_| c.is_direct())).sum();
-        key_bytes.is_some_and(|bytes| (1..=900).contains(&bytes))
+        let all_bytes: Option<u32> = self.mapping.key_columns().map(key_bytes).sum();
+        all_bytes.is_some_and(|bytes| (1..=900).contains(&bytes))
     }
 
     pub fn name(&self) -> &str {

@@ -8,6 +8,7 @@ tests![
     the_overlap_is_checked_by_hashes,
     a_key_of_numbers_and_guids_is_summed_without_a_hash,
     many_updates_and_deletes_go_in_bounded_batches,
+    only_the_first_column_of_a_key_has_to_suit_the_bounds,
     a_list_of_keys_is_not_compiled_anew,
     a_handful_of_new_rows_is_not_bulk_loaded_into_the_target,
     ntext_goes_straight_into_the_target,
@@ -81,6 +82,22 @@ fn many_updates_and_deletes_go_in_bounded_batches(lab: &Lab) -> Outcome {
     Ok(())
 }
 
+/// A smalldatetime travels as another type, so the work table cannot have the whole key as its own.
+fn only_the_first_column_of_a_key_has_to_suit_the_bounds(lab: &Lab) -> Outcome {
+    lab.source.exec(
+        "CREATE TABLE T (Device int, Taken smalldatetime, V int, UpdateDT datetime, PRIMARY KEY (Device, Taken))",
+    );
+    lab.source.insert("T", (0..900).map(|n| format!("{}, '2020-01-0{}', 0, '2020-01-01'", n / 9, n % 9 + 1)));
+    lab.all_tables("audit = 'off'\n[job]\nbatch_rows = 300");
+    lab.run();
+    for change in ["UPDATE T SET V = 1, UpdateDT = GETDATE()", "DELETE FROM T WHERE Device % 5 < 2"] {
+        lab.source.exec(change);
+        assert!(statements(lab).contains("between @low and @high"), "{change}");
+        lab.assert_equal("T");
+    }
+    Ok(())
+}
+
 fn a_list_of_keys_is_not_compiled_anew(lab: &Lab) -> Outcome {
     lab.seed_many(3000);
     lab.all_tables("mode = 'compare'");
@@ -146,10 +163,11 @@ fn check_asks_for_the_key_in_the_index_of_a_heap(lab: &Lab) -> Outcome {
 
 fn check_asks_for_an_index_along_the_ranges_of_a_table_with_no_key(lab: &Lab) -> Outcome {
     lab.both("CREATE TABLE T (A int, B int)");
-    lab.source.exec("CREATE INDEX ByB ON T (B); CREATE TABLE #n (n int)");
+    lab.source.exec("CREATE TABLE #n (n int)");
     lab.source.insert("#n", (0..720).map(|n| n.to_string()));
     lab.source.exec("INSERT INTO T SELECT a.n, b.n FROM #n AS a CROSS JOIN #n AS b");
-    lab.source.try_exec("ANALYZE T").ok();
+    // The index comes last, because building it brings the catalog's count of rows up to date on every server.
+    lab.source.exec("CREATE INDEX ByB ON T (B)");
     let advice = "CREATE INDEX [IX_T_B] ON [dbo].[T] ([B]);";
     lab.text(&["check"]).exits(0).says(&[advice]);
     lab.target.exec(advice);
