@@ -74,7 +74,6 @@ fn tables() -> Vec<VendorTable> {
         table("NoKey", 300_000, "", &[name, total]),
         table("Ledger", 300_000, "Voucher, Posted, Line", &ledger),
         table("Messages", 200_000, "ID", &messages),
-        // No tuning was done on these two. They show whether it carries over.
         table("Readings", 300_000, "Device, Taken", &readings),
         table("Articles", 100_000, "Code", &articles),
     ]
@@ -144,9 +143,10 @@ impl Bench {
         let (source, target, peers) = (self.server.database(), self.server.database(), self.server.database());
         table.fill(&source, rows);
         let (name, job) = (table.name, self.job(&source, &target, ""));
-        // A live source has its statistics. The checkpoint keeps one stage's dirty pages out of the next one's time.
+        // A live source has its statistics, though Babelfish refuses to update them. The checkpoint keeps one stage's dirty
+        // pages out of the next one's time.
         let settle = || {
-            for statement in [format!("UPDATE STATISTICS {name}"), format!("ANALYZE {name}"), "CHECKPOINT".to_owned()] {
+            for statement in [format!("UPDATE STATISTICS {name}"), "CHECKPOINT".to_owned()] {
                 source.try_exec(&statement).ok();
             }
         };

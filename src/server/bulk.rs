@@ -19,13 +19,22 @@ pub struct BulkTable<'a> {
     order: Vec<(&'a str, SortOrder)>,
     options: BulkOptions,
     added: &'a [Value],
+    /// The server would store an empty text in these columns as NULL.
+    lose_empty_text: Vec<usize>,
 }
 
 impl<'a> BulkTable<'a> {
     /// `sorted_by` lists the columns, by position, in whose ascending order the rows arrive.
     pub fn new(name: &'a str, columns: &'a [String], sorted_by: &[usize], options: BulkOptions) -> Self {
         let order = sorted_by.iter().map(|&c| (columns[c].as_str(), SortOrder::Ascending)).collect();
-        Self { name, columns: columns.iter().map(String::as_str).collect(), order, options, added: &[] }
+        Self {
+            name,
+            columns: columns.iter().map(String::as_str).collect(),
+            order,
+            options,
+            added: &[],
+            lose_empty_text: Vec::new(),
+        }
     }
 
     /// Every row gets these values in the last columns.
@@ -33,17 +42,24 @@ impl<'a> BulkTable<'a> {
         Self { added, ..self }
     }
 
+    /// A row with an empty text in one of these columns, by position, stays out of the stream.
+    pub fn losing_empty_text(self, columns: Vec<usize>) -> Self {
+        Self { lose_empty_text: columns, ..self }
+    }
+
     pub fn width(&self) -> usize {
         self.columns.len()
     }
 
-    /// The driver's bulk encoder refuses a value over 65,535 bytes.
-    pub fn takes(row: &Row) -> bool {
-        row.iter().all(|value| match value {
+    /// Says whether the stream can carry this row. The driver's bulk encoder refuses a value over 65,535 bytes.
+    pub fn takes(&self, row: &Row) -> bool {
+        let fits = |value: &Value| match value {
             Value::String(Some(text)) => text.len() <= 0x7fff || text.encode_utf16().nth(0x7fff).is_none(),
             Value::Binary(Some(bytes)) => bytes.len() <= 0xffff,
             _ => true,
-        })
+        };
+        let is_empty = |&column: &usize| matches!(&row[column], Value::String(Some(text)) if text.is_empty());
+        row.iter().all(fits) && !self.lose_empty_text.iter().any(is_empty)
     }
 }
 

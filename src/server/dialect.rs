@@ -36,6 +36,11 @@ impl Dialect {
         !self.babelfish
     }
 
+    /// Says whether an empty `ntext` stays empty in a bulk load. Babelfish makes it NULL.
+    pub fn bulk_loads_empty_ntext(self) -> bool {
+        !self.babelfish
+    }
+
     pub fn casts_text_to_bytes(self) -> bool {
         !self.babelfish
     }

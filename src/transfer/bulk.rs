@@ -35,19 +35,19 @@ pub(super) async fn load(
         let most_long_rows = (MOST_PARAMETERS / table.width()).max(1);
         // Where all rows are long, no stream is opened at all.
         let mut stream = match &next {
-            Some(row) if BulkTable::takes(row) => Some(connection.bulk(table).await?),
+            Some(row) if table.takes(row) => Some(connection.bulk(table).await?),
             _ => None,
         };
         while long_bytes < SET_ASIDE_BYTES
             && long_rows.len() < most_long_rows
-            && let Some(row) = next.take_if(|row| stream.is_some() || !BulkTable::takes(row))
+            && let Some(row) = next.take_if(|row| stream.is_some() || !table.takes(row))
         {
             seen(&row);
             let size = row_bytes(&row);
             rows += 1;
             bytes += size;
             match &mut stream {
-                Some(stream) if BulkTable::takes(&row) => stream.send(row).await?,
+                Some(stream) if table.takes(&row) => stream.send(row).await?,
                 _ => {
                     long_bytes += size;
                     long_rows.push(Key(row.into_iter().map(Literal::from).collect()));

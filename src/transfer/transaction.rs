@@ -1,5 +1,6 @@
 //! Transactions that write to the target.
 
+use itertools::Itertools;
 use std::ops::AddAssign;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use crate::{
     server::{BulkOptions, BulkTable, Connection, Server},
     shape::Destination,
     sql::{
-        ColumnMapping, Key, Params, Row, Statement, Value,
+        ColumnMapping, Key, Params, Row, Size, SqlType, Statement, Value,
         write::{self, WorkTable},
     },
 };
@@ -85,9 +86,13 @@ impl TargetTransaction {
         let sorted_by: Vec<_> = constants.chain(mapping.key.iter().copied()).filter(|_| to.clustered_by_key).collect();
         // Other jobs may be writing the table.
         let table_lock = table_lock && mapping.added.constants.is_empty();
-        let table =
+        let mut table =
             BulkTable::new(&name, &columns, &sorted_by, BulkOptions { table_lock, fire_triggers: to.fires_triggers })
                 .adding(&values);
+        if !transaction.connection.dialect().bulk_loads_empty_ntext() {
+            let ntext = mapping.columns.iter().positions(|column| column.target.ty == SqlType::NChar(Size::Legacy));
+            table = table.losing_empty_text(ntext.collect());
+        }
         let insert = |mut rows: Vec<Key>| {
             for row in &mut rows {
                 row.0.extend(values.iter().map(Into::into));
