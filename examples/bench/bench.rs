@@ -28,7 +28,7 @@ pub struct Job {
 
 impl Job {
     /// Makes a job that copies `dbo.*` of the databases of this pattern into shared tables.
-    pub fn of_fleet(server: &Server, databases: &str, target: &Database, settings: &str) -> Self {
+    pub fn of_databases(server: &Server, databases: &str, target: &Database, settings: &str) -> Self {
         let tables = format!(
             "source.databases = ['{databases}']\n[[table]]\nname = 'dbo.*'\nconstants = {{ Tenant = '{{database}}' }}\n{settings}"
         );

@@ -8,9 +8,9 @@ mod bench;
 #[cfg(unix)]
 mod contest;
 #[cfg(unix)]
-mod fleet;
-#[cfg(unix)]
 mod later_runs;
+#[cfg(unix)]
+mod many_databases;
 #[cfg(unix)]
 mod measure;
 #[cfg(unix)]

@@ -61,7 +61,7 @@ enum Scenario {
     View,
     Planning,
     Published,
-    Fleet,
+    Databases,
     Jobs,
     Every,
 }
@@ -107,8 +107,10 @@ pub fn main() -> Result<()> {
             Scenario::View => [30_000, 300_000].into_iter().try_for_each(|rows| bench.numbered_view(rows))?,
             Scenario::Planning => [1_000, 10_000].into_iter().try_for_each(|tables| bench.planning(tables))?,
             Scenario::Published => [1, 20].into_iter().try_for_each(|tenants| bench.views(args.rows, tenants))?,
-            Scenario::Fleet => [100, 1_000].into_iter().try_for_each(|databases| bench.fleet(databases))?,
-            Scenario::Jobs => bench.fleet_against_jobs(20)?,
+            Scenario::Databases => {
+                [100, 1_000].into_iter().try_for_each(|databases| bench.many_databases(databases))?
+            }
+            Scenario::Jobs => bench.one_job_against_many(20)?,
             Scenario::Every => bench.rounds(args.rows / 20, args.rounds)?,
         }
     }

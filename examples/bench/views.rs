@@ -82,7 +82,7 @@ impl Bench {
         let (job, own, same) = match &sources[..] {
             [source] => (self.job(source, &target, settings), String::new(), ""),
             _ => (
-                Job::of_fleet(&self.server, &format!("{}_*", target.name), &target, settings),
+                Job::of_databases(&self.server, &format!("{}_*", target.name), &target, settings),
                 format!(" AND Tenant = N'{}'", sources[0].name),
                 " AND c.Tenant = v.Tenant",
             ),

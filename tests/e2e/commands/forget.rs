@@ -1,11 +1,12 @@
 //! `stagecopy forget`.
 
+use itertools::Itertools;
 use stagecopy_kit::{Database, Kind};
 use stagecopy_sandbox::Fault;
 
 use crate::{
     lab::{Lab, Outcome, T, command_in, sorted},
-    sharing::many_databases::{PUBLISH, TENANT, fleet, fleet_of, tenant, tenants, values},
+    sharing::many_databases::{PUBLISH, TENANT, job_of_databases, job_of_tenants, tenant, tenants, values},
 };
 
 tests![
@@ -13,6 +14,7 @@ tests![
     a_cut_at_any_request_is_mended_by_repeating_the_command,
     what_is_not_retired_or_would_come_back_is_refused,
     rows_that_were_taken_over_are_refused,
+    a_name_that_was_kept_in_except_can_go_later,
     only_what_stagecopy_has_created_and_nobody_uses_is_dropped,
     a_database_with_tables_of_its_own_loses_them,
     one_table_of_one_database_can_go,
@@ -36,7 +38,7 @@ fn with_a_leaver(lab: &Lab, settings: &str) -> ([Database; 2], String) {
     let (staying, leaver) = (tenants(lab), tenant(lab, SECRET));
     lab.target.let_readers_pass_writers();
     leaver.exec("ALTER TABLE T ADD OnlyHere int");
-    fleet(lab, settings);
+    job_of_tenants(lab, settings);
     lab.run();
     for change in ["UPDATE T SET V = CONCAT(V, N'x'), UpdateDT = GETDATE()", "DELETE FROM T WHERE ID = 2"] {
         staying.iter().chain([&leaver]).for_each(|database| database.exec(change));
@@ -117,7 +119,7 @@ fn a_cut_at_any_request_is_mended_by_repeating_the_command(lab: &Lab) -> Outcome
 
 fn what_is_not_retired_or_would_come_back_is_refused(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     let forget = |args: &[&str]| lab.json(&[&["forget", "--yes"], args].concat());
     forget(&[]).exits(2);
@@ -131,7 +133,7 @@ fn what_is_not_retired_or_would_come_back_is_refused(lab: &Lab) -> Outcome {
     assert_eq!(values(lab, "T"), "a1 a2 b1 b2");
 
     // The source is not asked for a name that the job no longer covers.
-    fleet_of(lab, &format!("databases = ['{0}_*']\nexcept = ['{0}_a*']", lab.source.name), TENANT);
+    job_of_databases(lab, &format!("databases = ['{0}_*']\nexcept = ['{0}_a*']", lab.source.name), TENANT);
     let job = std::fs::read_to_string(lab.path("stagecopy.toml")).unwrap();
     std::fs::write(lab.path("other"), job.replacen(&lab.server.connection, "${NOT_SET}", 1)).unwrap();
     forget(&["--database", &a.name, "-c", "other"]).exits(0);
@@ -141,7 +143,7 @@ fn what_is_not_retired_or_would_come_back_is_refused(lab: &Lab) -> Outcome {
     Ok(())
 }
 
-/// Writes the file `own`, for a job that has one of the fleet's databases to itself.
+/// Writes the file `own`, for a job that has one of the tenants' databases to itself.
 fn own_job(lab: &Lab, database: &Database, settings: &str) {
     let job =
         format!("[job]\ncontrol_table = 'dbo.Own'\n[[table]]\nname = 'dbo.*'\n{TENANT}deletes = 'mirror'\n{settings}");
@@ -150,9 +152,9 @@ fn own_job(lab: &Lab, database: &Database, settings: &str) {
 
 fn rows_that_were_taken_over_are_refused(lab: &Lab) -> Outcome {
     let (_a, moved) = (tenant(lab, "a"), tenant(lab, SECRET));
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
-    fleet_of(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, moved.name), TENANT);
+    job_of_databases(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, moved.name), TENANT);
     lab.run();
     own_job(lab, &moved, "");
     lab.text(&["run", "-c", "own"]).exits(0);
@@ -181,6 +183,27 @@ fn rows_that_were_taken_over_are_refused(lab: &Lab) -> Outcome {
     lab.text(&["retire", "U"]).exits(0);
     lab.text(&["forget", "T", "U", "--yes"]).exits(0);
     assert!(!lab.target_has("T"));
+    Ok(())
+}
+
+fn a_name_that_was_kept_in_except_can_go_later(lab: &Lab) -> Outcome {
+    let _stays = tenant(lab, "a");
+    let leaver = tenant(lab, SECRET);
+    let name = leaver.name.clone();
+    job_of_tenants(lab, TENANT);
+    lab.run();
+    job_of_databases(lab, &format!("databases = ['{}_*']\nexcept = ['{name}']", lab.source.name), TENANT);
+    lab.run();
+    lab.text(&["forget", "--database", &name, "--yes"]).exits(0);
+    lab.run();
+    let holders = lab.tables_holding(SECRET).iter().map(|table| table.to_lowercase()).sorted().join(" ");
+    assert_eq!(holders, "[dbo].[processingnames] [dbo].[stagecopytargets]");
+
+    drop(leaver);
+    job_of_tenants(lab, TENANT);
+    lab.text(&["forget", "--database", &name, "--yes"]).exits(0);
+    lab.run();
+    assert_is_gone(lab, SECRET);
     Ok(())
 }
 
@@ -245,7 +268,7 @@ fn one_table_of_one_database_can_go(lab: &Lab) -> Outcome {
     for database in [&a, &b] {
         database.exec("CREATE TABLE U (ID int PRIMARY KEY); INSERT INTO U VALUES (1)");
     }
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     a.exec("DROP TABLE T");
     lab.text(&["retire", "T", "--database", &a.name]).exits(0);
@@ -259,7 +282,7 @@ fn one_table_of_one_database_can_go(lab: &Lab) -> Outcome {
 fn a_job_that_shares_a_table_leaves_it_to_the_others(lab: &Lab) -> Outcome {
     let (_a, leaver) = (tenant(lab, "a"), tenant(lab, SECRET));
     lab.target.let_readers_pass_writers();
-    fleet_of(lab, &format!("databases = ['{}_a']", lab.source.name), &format!("{TENANT}{PUBLISH}"));
+    job_of_databases(lab, &format!("databases = ['{}_a']", lab.source.name), &format!("{TENANT}{PUBLISH}"));
     lab.run();
     // The last job to alter a table stands in its property, and in that of the history which it has added.
     leaver.exec("ALTER TABLE T ADD N int");
@@ -379,7 +402,7 @@ fn a_database_that_was_never_copied_takes_no_rows_along(lab: &Lab) -> Outcome {
         "ID int PRIMARY KEY",
         "Tenant nvarchar(100) COLLATE Latin1_General_CI_AI NOT NULL, ID int NOT NULL, PRIMARY KEY (Tenant, ID)",
     ));
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     let second = tenant(lab, "café");
     lab.run_fails(&["[constants-collide]"]);
@@ -396,7 +419,7 @@ fn a_database_that_was_never_copied_takes_no_rows_along(lab: &Lab) -> Outcome {
 fn the_name_leaves_the_messages_and_states_of_others(lab: &Lab) -> Outcome {
     let sandbox = lab.sandbox("cut a run at a given request")?;
     let (_staying, name) = with_a_leaver(lab, TENANT);
-    fleet(
+    job_of_tenants(
         lab,
         &format!("{TENANT}expressions = {{ V = 'CAST(LEFT(V, 1) AS nvarchar(50))' }}\n[job]\nretries = 0\nworkers = 1"),
     );
@@ -426,24 +449,24 @@ fn a_half_forgotten_table_is_not_taken_up_again(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     lab.target.let_readers_pass_writers();
     let settings = format!("{TENANT}{PUBLISH}[job]\nretries = 0");
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     lab.run();
     let without_a =
-        || fleet_of(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, a.name), &settings);
+        || job_of_databases(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, a.name), &settings);
     without_a();
     lab.run();
     sandbox.before("DELETE TOP", || Some(Fault::CutBefore));
     lab.text(&["forget", "--database", &a.name, "--yes"]).exits(1);
     assert_eq!((values(lab, "report.T").as_str(), lab.target.count("T")), ("b1 b2", 4));
 
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     assert_eq!(lab.run().of(&a)["status"], "skipped");
     lab.json(&["status"]).says(&["[half-forgotten]"]);
     let refused = lab.json(&["reload", "--database", &a.name]).exits(1).says(&["[half-forgotten]"]);
     without_a();
     lab.paste(&command_in(&refused.of(&a)["error"], "forget --yes")).exits(0);
     assert_eq!(values(lab, "T"), "b1 b2");
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     assert_eq!((lab.run().of(&b)["inserted"].as_u64(), values(lab, "report.T").as_str()), (Some(0), "a1 a2 b1 b2"));
     Ok(())
 }
@@ -451,9 +474,9 @@ fn a_half_forgotten_table_is_not_taken_up_again(lab: &Lab) -> Outcome {
 fn rows_that_a_job_takes_over_meanwhile_are_left_to_it(lab: &Lab) -> Outcome {
     let sandbox = lab.sandbox("act between two requests of a command")?;
     let [a, _b] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
-    fleet_of(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, a.name), TENANT);
+    job_of_databases(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, a.name), TENANT);
     lab.run();
     own_job(lab, &a, "");
     let mut taker = lab.command(&["run", "-c", "own"]);

@@ -327,7 +327,7 @@ fn format_4_opens(lab: &Lab) -> Outcome {
     fixture.split("\nGO").for_each(|batch| lab.target.exec(batch));
     let settings = "constants = { tenant = '{database}' }\nhistory = 'dbo.h'\npublish = 'dbo.r'\nindexes = 'source'
         audit = 'off'\ndelete_check = '99y'\nload_column = 'loadid'";
-    crate::sharing::many_databases::fleet_of(lab, &format!("databases = ['{}']", shop.name), settings);
+    crate::sharing::many_databases::job_of_databases(lab, &format!("databases = ['{}']", shop.name), settings);
     assert_eq!(lab.json(&["status"]).exits(0).table("T")["published"]["load_id"], 1);
     assert_eq!(lab.values("SELECT v FROM r ORDER BY id"), "0 0");
     let run = lab.run();
@@ -352,7 +352,7 @@ fn format_5_opens(lab: &Lab) -> Outcome {
     fixture.split("\nGO").for_each(|batch| lab.target.exec(batch));
     let settings = "constants = { tenant = '{database}' }\nhistory = 'dbo.h'\npublish = 'dbo.r'\nindexes = 'source'
         audit = 'off'\ndelete_check = '99y'\nload_column = 'loadid'\nexcept = 'dbo.gone'\n[job]\nhistory_retention = '1y'";
-    crate::sharing::many_databases::fleet_of(lab, "databases = ['stagecopy_format_5*']", settings);
+    crate::sharing::many_databases::job_of_databases(lab, "databases = ['stagecopy_format_5*']", settings);
     assert_eq!(lab.run().total("read"), 0);
     assert_eq!(lab.values("SELECT v FROM r ORDER BY id"), "1 0");
     // Only the state knows that the version's load is old.
@@ -393,7 +393,7 @@ fn opens_shared_table(lab: &Lab, fixture: &str, sources: &[Database; 3], first: 
         let settings =
             format!("history = 'dbo.h'\npublish = 'dbo.r'\nload_column = 'loadid'\nrename = {{ {rename} }}\n");
         let databases = format!("databases = {:?}", [&sources[0].name, &sources[1].name]);
-        crate::sharing::many_databases::fleet_of(
+        crate::sharing::many_databases::job_of_databases(
             lab,
             &databases,
             &format!("{settings}constants = {{ tenant = '{{database}}' }}"),

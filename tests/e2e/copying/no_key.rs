@@ -12,7 +12,7 @@ use stagecopy_sandbox::Fault;
 
 use crate::{
     lab::{Lab, Outcome, for_seeds, sorted},
-    sharing::many_databases::{fleet, tenants},
+    sharing::many_databases::{job_of_tenants, tenants},
 };
 
 tests![
@@ -76,7 +76,7 @@ fn duplicates_nulls_and_long_values_are_counted(lab: &Lab) -> Outcome {
 fn a_first_load_goes_on_where_time_ran_out(lab: &Lab) -> Outcome {
     let sandbox = lab.sandbox("fall silent")?;
     heap(lab, 1000);
-    lab.all_tables("[job]\nmax_time = '3s'\nbatch_rows = 100");
+    lab.all_tables(&format!("[job]\nmax_time = '{}'\nbatch_rows = 100", lab.time_limit(3.0)));
     let mut held = 0;
     // More runs are cut off than `too-long` would allow, since each of them gets further.
     for _ in 0..3 {
@@ -190,7 +190,7 @@ fn databases_keep_their_own_copies_of_a_row(lab: &Lab) -> Outcome {
     for database in [&a, &b] {
         database.exec("CREATE TABLE Heap (N int); INSERT INTO Heap VALUES (1), (1), (1), (2)");
     }
-    fleet(lab, "constants = { Tenant = '{database}' }");
+    job_of_tenants(lab, "constants = { Tenant = '{database}' }");
     lab.run();
     a.exec("DELETE FROM Heap; INSERT INTO Heap VALUES (1), (3)");
     b.exec("INSERT INTO Heap VALUES (2)");

@@ -2,7 +2,7 @@
 
 use crate::{
     lab::{Lab, Outcome},
-    sharing::many_databases::{PUBLISH, TENANT, fleet, fleet_of, statuses, tenants, values},
+    sharing::many_databases::{PUBLISH, TENANT, job_of_databases, job_of_tenants, statuses, tenants, values},
 };
 
 tests![
@@ -54,14 +54,14 @@ fn the_guard_against_escalation_does_not_block_a_trigger_switch(lab: &Lab) -> Ou
 fn a_pattern_needs_the_whole_list_of_databases(lab: &Lab) -> Outcome {
     let (sandbox, [a, b]) = (lab.sandbox("hide databases")?, tenants(lab));
     sandbox.deny("VIEW ANY DATABASE");
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run_fails(&["[databases-hidden]", "GRANT VIEW ANY DATABASE"]);
-    fleet_of(lab, &format!("databases = ['{}', '{}']", a.name, b.name), TENANT);
+    job_of_databases(lab, &format!("databases = ['{}', '{}']", a.name, b.name), TENANT);
     lab.run();
     assert_eq!(values(lab, "T"), "a1 a2 b1 b2");
 
     sandbox.set_property("EngineEdition", "5");
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     let job = std::fs::read_to_string(lab.path("stagecopy.toml")).unwrap();
     let in_a_user_database = job.replacen(&lab.server.connection, &a.connection_string(), 1);
@@ -110,7 +110,7 @@ fn a_columnstore_needs_a_release_and_a_tier_that_have_it(lab: &Lab) -> Outcome {
 
 fn an_unreadable_secondary_fails_at_once(lab: &Lab) -> Outcome {
     let (sandbox, [a, b]) = (lab.sandbox("refuse a login")?, tenants(lab));
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     sandbox.fail_logins(&b.name, 10, Some(976));
     let output = lab.run_fails(&["[cannot-connect]", "connect to the primary"]);
     assert_eq!(output.of(&a)["status"], "ok");

@@ -172,7 +172,7 @@ fn a_silent_server_cannot_hold_the_lock(lab: &Lab) -> Outcome {
     lab.run();
     let requests = lab.run().object()["requests"].as_u64().unwrap();
     for nth in [4, requests - 8] {
-        lab.all_tables("[job]\ntimeout = '1s'");
+        lab.all_tables(&format!("[job]\ntimeout = '{}'", lab.time_limit(1.0)));
         sandbox.inject(nth, Fault::Silence);
         lab.run_fails(&["silent", "timeout"]);
         lab.all_tables("");

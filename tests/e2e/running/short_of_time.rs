@@ -52,7 +52,7 @@ fn the_stalest_table_goes_first(lab: &Lab) -> Outcome {
 fn a_statement_past_the_timeout_fails_only_its_table(lab: &Lab) -> Outcome {
     let sandbox = lab.sandbox("fall silent")?;
     tables(lab, &["A", "B"]);
-    lab.all_tables("[job]\nworkers = 1\ntimeout = '2s'");
+    lab.all_tables(&format!("[job]\nworkers = 1\ntimeout = '{}'", lab.time_limit(2.0)));
     sandbox.before("FROM [dbo].[A] AS t ORDER BY t.[ID] OFFSET", || Some(Fault::Silence));
     let output = lab.run_fails(&["dbo.A: [server-silent]"]);
     assert_eq!(output.table("B")["status"], "ok");
@@ -63,8 +63,7 @@ fn a_run_that_is_out_of_time_keeps_its_rows_and_exits_5(lab: &Lab) -> Outcome {
     lab.seed_many(30_000);
     // At this rate the table takes two minutes, and is one batch.
     lab.all_tables("[job]\nmax_read_rate = '20kB/s'\nmax_time = '1h'");
-    let seconds = if lab.server.sandbox.is_some() { "4s" } else { "20s" };
-    let output = lab.json(&["run", "--max-time", seconds]).exits(5);
+    let output = lab.json(&["run", "--max-time", &lab.time_limit(4.0).to_string()]).exits(5);
     let kept = lab.target.count("T") as u64;
     assert!((1..30_000).contains(&kept), "{}", output.stdout);
     for result in [output, lab.json(&["status"])] {
@@ -82,7 +81,7 @@ fn an_audit_that_is_cut_short_does_not_spoil_exit_0(lab: &Lab) -> Outcome {
     lab.all_tables("audit = '1ms'");
     lab.run();
     sandbox.before("HASHBYTES", || Some(Fault::Silence));
-    lab.json(&["run", "--max-time", "3s"]).exits(0);
+    lab.json(&["run", "--max-time", &lab.time_limit(3.0).to_string()]).exits(0);
     lab.text(&["status"]).exits(0).says(&["OVERDUE"]);
     lab.run();
     assert_eq!(lab.json(&["status"]).table("T")["audit_overdue"], false);

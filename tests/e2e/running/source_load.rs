@@ -44,10 +44,10 @@ fn end_pause(lab: &Lab, command: Child) -> Output {
 
 fn pause_in_the_first_batch(lab: &Lab, sandbox: &Sandbox) {
     let owner = lab.source.connect();
+    let until_it_asks_again = Duration::from_secs(3) + lab.time_limit(1.0).0;
     sandbox.before("INSERT BULK", move || {
         owner.exec("INSERT INTO Maintenance VALUES (1)");
-        // The run asks again meanwhile.
-        std::thread::sleep(Duration::from_secs(4));
+        std::thread::sleep(until_it_asks_again);
         None
     });
 }
@@ -96,7 +96,9 @@ fn a_pause_counts_against_max_time(lab: &Lab) -> Outcome {
     lab.source.exec("DELETE FROM Maintenance");
     lab.run();
     lab.source.exec("INSERT INTO Maintenance VALUES (1)");
-    lab.json(&["run", "--max-time", "3s"]).exits(5).says(&["pause_when has held the run up"]);
+    lab.json(&["run", "--max-time", &lab.time_limit(3.0).to_string()])
+        .exits(5)
+        .says(&["pause_when has held the run up"]);
     assert_eq!(lab.json(&["status"]).says(&["pause_when"]).table("T")["status"], "unfinished");
     Ok(())
 }

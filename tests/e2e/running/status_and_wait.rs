@@ -13,7 +13,7 @@ use crate::{
     lab::{Lab, Outcome, Output, wait_until},
     running::every::Rounds,
     running::interrupts::{kill, need_signals},
-    sharing::many_databases::{TENANT, fleet, tenants},
+    sharing::many_databases::{TENANT, job_of_tenants, tenants},
 };
 
 tests![
@@ -45,7 +45,7 @@ fn logged(command: &mut Child, words: &str) -> String {
 fn a_silent_statement_is_shown_and_logged_with_its_blocker(lab: &Lab) -> Outcome {
     let sandbox = lab.sandbox("keep silent on a given request")?;
     let [a] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     assert_eq!(lab.json(&["status"]).object()["running"], Value::Null);
     crate::sharing::many_databases::change(&a, "new");
@@ -160,7 +160,7 @@ fn each_command_waits_for_the_lock_as_long_as_it_is_told(lab: &Lab) -> Outcome {
         lab.text(&waiting("2s")).exits(4).says(&["waiting up to 2s"]);
         if !by_default {
             assert!(!lab.text(command).exits(4).stderr.contains("waiting"));
-            lab.text(&["run", "--wait", "1h", "--max-time", "2s"]).exits(4);
+            lab.text(&["run", "--wait", "1h", "--max-time", &lab.time_limit(2.0).to_string()]).exits(4);
             lab.text(&["forget", "T"]).exits(1).says(&["[not-retired]"]);
         }
 
@@ -196,7 +196,7 @@ fn busy_rounds_let_a_waiting_command_in(lab: &Lab) -> Outcome {
 
 fn status_lists_the_databases_that_need_attention(lab: &Lab) -> Outcome {
     let [a, b, c, d, e] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     assert!(!lab.text(&["status"]).stdout.contains("attention"));
     a.exec("ALTER TABLE T DROP COLUMN V");

@@ -4,7 +4,7 @@ use stagecopy_kit::Kind;
 
 use crate::{
     lab::{Lab, Outcome, command_in},
-    sharing::many_databases::{PUBLISH, TENANT, change, fleet, statuses, tenant, tenants, values},
+    sharing::many_databases::{PUBLISH, TENANT, change, job_of_tenants, statuses, tenant, tenants, values},
 };
 
 tests![
@@ -22,7 +22,7 @@ tests![
 
 fn a_mass_delete_is_allowed_for_one_database(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, &format!("{TENANT}max_delete = 0"));
+    job_of_tenants(lab, &format!("{TENANT}max_delete = 0"));
     lab.run();
     a.exec("DELETE FROM T");
     let refused = lab.run_fails(&["[mass-delete]"]);
@@ -38,7 +38,7 @@ fn a_mass_delete_is_allowed_for_one_database(lab: &Lab) -> Outcome {
 
 fn a_dropped_table_is_retired_in_one_database(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     a.exec("EXEC sp_rename 'T', 'Aside', 'OBJECT'");
     let gone = lab.run_fails(&["[table-gone]"]).object()["tables"].as_array().unwrap().clone();
@@ -63,7 +63,7 @@ fn a_dropped_table_is_retired_in_one_database(lab: &Lab) -> Outcome {
 
 fn the_undo_of_retire_is_about_the_same_databases(lab: &Lab) -> Outcome {
     let [a, _b] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     for (args, meanwhile) in [(&["retire", "T"][..], "skipped skipped"), (&["retire", "--database", &a.name], "ok")] {
         let retired = lab.json(args).exits(0);
@@ -79,7 +79,7 @@ fn a_name_with_a_wildcard_means_only_itself(lab: &Lab) -> Outcome {
     for database in all {
         database.exec("CREATE TABLE [T*] (ID int PRIMARY KEY); INSERT INTO [T*] VALUES (1)");
     }
-    fleet(lab, &format!("{TENANT}max_delete = 0"));
+    job_of_tenants(lab, &format!("{TENANT}max_delete = 0"));
     lab.run();
     all.iter().for_each(|database| database.exec("DELETE FROM T; DELETE FROM [T*]"));
     let tables = lab.json(&["run"]).exits(1).object()["tables"].as_array().unwrap().clone();
@@ -92,7 +92,7 @@ fn a_name_with_a_wildcard_means_only_itself(lab: &Lab) -> Outcome {
 
 fn a_summary_shows_a_command_that_can_be_pasted(lab: &Lab) -> Outcome {
     let all = tenants::<2>(lab);
-    fleet(lab, &format!("{TENANT}max_delete = 0\n[job]\nworkers = 1"));
+    job_of_tenants(lab, &format!("{TENANT}max_delete = 0\n[job]\nworkers = 1"));
     lab.run();
     all.iter().for_each(|database| database.exec("DELETE FROM T"));
     let mut text = String::new();
@@ -110,10 +110,10 @@ fn no_printed_statement_changes_a_value(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     a.exec("ALTER TABLE T ADD At datetime NOT NULL DEFAULT '2020-01-01T10:00:00.123'");
     b.exec("ALTER TABLE T ADD At datetime2(0) NOT NULL DEFAULT '0002-01-01T10:00:00'");
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.json(&["run", "--database", &a.name]).exits(0);
     let milliseconds = || lab.values("SELECT MAX(DATEPART(millisecond, At)) FROM T");
-    fleet(lab, &format!("{TENANT}create = false"));
+    job_of_tenants(lab, &format!("{TENANT}create = false"));
     let refused = lab.json(&["run"]).exits(1).says(&["datetime2(3)"]);
     let statement = refused.of(&b)["error"].as_str().unwrap().rsplit_once("run: ").unwrap().1.to_owned();
     // Babelfish's ALTER COLUMN takes only a type.
@@ -122,7 +122,7 @@ fn no_printed_statement_changes_a_value(lab: &Lab) -> Outcome {
     assert_eq!(statuses(&lab.run()), "ok ok");
 
     // No type holds both of these, so there is no statement to print.
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     a.exec("ALTER TABLE T ADD Amount money");
     lab.run();
     b.exec("ALTER TABLE T ADD Amount varchar(9)");
@@ -185,7 +185,7 @@ fn a_wait_behind_another_job_is_told_as_that(lab: &Lab) -> Outcome {
     lab.run();
     let _other_job = crate::sharing::records::hold_target(lab, "dbo.T", "Exclusive");
     let output = lab
-        .json(&["run", "--max-time", "2s"])
+        .json(&["run", "--max-time", &lab.time_limit(2.0).to_string()])
         .exits(5)
         .says(&["[target-busy]", "another job or database, which is altering"]);
     assert!(!output.stdout.contains("control_table"), "{}", output.stdout);

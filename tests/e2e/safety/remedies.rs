@@ -5,7 +5,7 @@ use stagecopy_kit::Database;
 
 use crate::{
     lab::{Lab, Outcome, T, command_in, sorted},
-    sharing::many_databases::{PUBLISH, TENANT, change, fleet, fleet_of, tenants},
+    sharing::many_databases::{PUBLISH, TENANT, change, job_of_databases, job_of_tenants, tenants},
 };
 
 tests![
@@ -75,7 +75,7 @@ impl<'a> Pair<'a> {
     }
 
     fn set(&self, settings: &str) -> &Self {
-        fleet(self.lab, &format!("{}{settings}", if settings.contains("{database}") { "" } else { TENANT }));
+        job_of_tenants(self.lab, &format!("{}{settings}", if settings.contains("{database}") { "" } else { TENANT }));
         self
     }
 
@@ -158,7 +158,7 @@ fn database_gone(lab: &Lab) -> Outcome {
 
 fn database_no_longer_matched(lab: &Lab) -> Outcome {
     let pair = Pair::loaded(lab, "");
-    fleet_of(lab, &format!("databases = '{}'", pair.b.name), TENANT);
+    job_of_databases(lab, &format!("databases = '{}'", pair.b.name), TENANT);
     assert_eq!(pair.cure("run", "database-gone", "retire").values("T"), "new a2");
     lab.run();
     Ok(())

@@ -9,7 +9,9 @@ use crate::{
     lab::{Lab, Outcome, WINDOW_ONLY, wait_until},
     running::every::Rounds,
     running::interrupts::need_signals,
-    sharing::many_databases::{PUBLISH, TENANT, change, fleet, fleet_of, statuses, tenant, tenants, values},
+    sharing::many_databases::{
+        PUBLISH, TENANT, change, job_of_databases, job_of_tenants, statuses, tenant, tenants, values,
+    },
 };
 
 tests![
@@ -79,16 +81,16 @@ fn ready(lab: &Lab) -> String {
 fn a_database_in_except_is_retired_and_comes_back(lab: &Lab) -> Outcome {
     let [_a, b] = tenants(lab);
     let settings = format!("{TENANT}{LOADS}");
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     lab.run();
-    fleet_of(lab, &format!("databases = '{}_*'\nexcept = '{}'", lab.source.name, b.name), &settings);
+    job_of_databases(lab, &format!("databases = '{}_*'\nexcept = '{}'", lab.source.name, b.name), &settings);
     change(&b, "new");
     lab.run().says(&["so it is retired"]);
     assert!(!lab.run().stdout.contains("retired"));
     assert_eq!([ready(lab), values(lab, "T")], ["3", "a1 a2 b1 b2"]);
     lab.text(&["status", "--max-lag", "1h"]).exits(0);
 
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     assert_eq!(statuses(&lab.run()), "ok ok");
     assert_eq!([ready(lab), values(lab, "T")], ["4", "a1 a2 new b2"]);
     Ok(())
@@ -97,14 +99,14 @@ fn a_database_in_except_is_retired_and_comes_back(lab: &Lab) -> Outcome {
 fn a_database_that_no_pattern_matches_any_more_is_gone(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     let settings = format!("{TENANT}{LOADS}");
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     lab.run();
-    fleet_of(lab, &format!("databases = '{}*'", a.name), &settings);
+    job_of_databases(lab, &format!("databases = '{}*'", a.name), &settings);
     for command in ["run", "check"] {
         lab.text(&[command]).exits(1).says(&["[database-gone]", &b.name]);
     }
     assert_eq!(lab.json(&["status"]).of(&b)["error_code"], "database-gone");
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     assert_eq!([statuses(&lab.run()), ready(lab)], ["ok ok", "3"]);
     Ok(())
 }
@@ -115,7 +117,7 @@ fn is_ready(lab: &Lab) -> bool {
 
 fn a_database_that_was_never_opened_shows(lab: &Lab) -> Outcome {
     let (sandbox, [_a, b]) = (lab.sandbox("take a database offline")?, tenants(lab));
-    fleet(lab, &format!("{TENANT}{LOADS}"));
+    job_of_tenants(lab, &format!("{TENANT}{LOADS}"));
     sandbox.set_state(&b.name, "OFFLINE");
     lab.run_fails(&["[database-unavailable]"]);
     assert_eq!(lab.json(&["status", "--max-lag", "1h"]).exits(1).of(&b)["error_code"], "database-unavailable");
@@ -136,7 +138,7 @@ fn a_database_that_was_never_opened_shows(lab: &Lab) -> Outcome {
 fn a_database_whose_table_was_never_copied_shows(lab: &Lab) -> Outcome {
     let [_a, b] = tenants(lab);
     b.exec("ALTER TABLE T ADD Odd sql_variant");
-    fleet(lab, &format!("{TENANT}{LOADS}"));
+    job_of_tenants(lab, &format!("{TENANT}{LOADS}"));
     lab.run_fails(&["[unsupported-type]"]);
     lab.text(&["status", "--max-lag", "1h"]).exits(1);
     assert!(!is_ready(lab));
@@ -148,7 +150,7 @@ fn a_database_whose_table_was_never_copied_shows(lab: &Lab) -> Outcome {
 
 fn a_database_whose_only_table_is_retired_gets_its_new_one(lab: &Lab) -> Outcome {
     let all = tenants::<2>(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     for database in &all {
         database.exec("DROP TABLE T; CREATE TABLE U (ID int PRIMARY KEY); INSERT INTO U VALUES (1)");
@@ -233,7 +235,7 @@ fn a_table_that_was_never_published_holds_back_no_view(lab: &Lab) -> Outcome {
     lab.all_tables(&format!("{PUBLISH}except = 'dbo.T'"));
     lab.run();
     lab.source.exec("INSERT INTO Small VALUES (1)");
-    lab.all_tables(&format!("{PUBLISH}[job]\nmax_time = '5s'\nworkers = 2\nbatch_rows = 10"));
+    lab.all_tables(&format!("{PUBLISH}[job]\nmax_time = '{}'\nworkers = 2\nbatch_rows = 10", lab.time_limit(4.0)));
     let _slow = lab.behind(Quality { delay: Duration::from_millis(5), ..Quality::default() });
     let output = lab.json(&["run"]).exits(5);
     assert_eq!(
@@ -251,7 +253,7 @@ fn a_table_that_was_never_published_holds_back_no_view(lab: &Lab) -> Outcome {
 
 fn a_cut_during_a_login_is_tried_again(lab: &Lab) -> Outcome {
     let (sandbox, b) = (lab.sandbox("cut a login off")?, tenant(lab, "b"));
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     sandbox.fail_logins(&b.name, 2, None);
     assert_eq!((statuses(&lab.run()).as_str(), sandbox.logins_left_to_fail()), ("ok", 0));
     Ok(())

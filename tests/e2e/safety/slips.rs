@@ -4,7 +4,9 @@ use chrono::{TimeDelta, Utc};
 
 use crate::{
     lab::{Lab, OLD, Outcome, T, command_in},
-    sharing::many_databases::{PUBLISH, TENANT, change, fleet, fleet_of, statuses, tenant, tenants, values},
+    sharing::many_databases::{
+        PUBLISH, TENANT, change, job_of_databases, job_of_tenants, statuses, tenant, tenants, values,
+    },
 };
 
 tests![
@@ -144,7 +146,7 @@ fn a_misspelt_table_name_takes_no_mask_and_no_filter_away(lab: &Lab) -> Outcome 
 fn a_table_name_that_another_database_has_holds_nothing_back(lab: &Lab) -> Outcome {
     let [_a, b] = tenants(lab);
     b.exec("CREATE TABLE People (ID int PRIMARY KEY, Pin int); CREATE TABLE Tmp (ID int)");
-    fleet(
+    job_of_tenants(
         lab,
         &format!("{TENANT}except = 'dbo.Tmp'\n[[table]]\nname = 'Peo*'\nexclude_columns = 'Pin'\n[job]\nworkers = 1"),
     );
@@ -174,11 +176,12 @@ fn a_misspelt_name_in_except_holds_new_tables_back(lab: &Lab) -> Outcome {
 
 fn a_misspelt_database_in_except_holds_new_databases_back(lab: &Lab) -> Outcome {
     let a = tenant(lab, "a");
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     let _test = tenant(lab, "test");
     change(&a, "new");
-    let job = |name| fleet_of(lab, &format!("databases = '{0}_*'\nexcept = '{0}_{name}'", lab.source.name), TENANT);
+    let job =
+        |name| job_of_databases(lab, &format!("databases = '{0}_*'\nexcept = '{0}_{name}'", lab.source.name), TENANT);
     job("tset");
     lab.run_fails(&["[held-back]", "[no-such-database]"]);
     assert_eq!(values(lab, "T"), "new a2");
@@ -250,7 +253,7 @@ fn a_column_that_one_database_names_otherwise_stays_excluded(lab: &Lab) -> Outco
     let [a, b] = tenants(lab);
     a.exec("ALTER TABLE T ADD Email int; ALTER TABLE T ADD EmailOptIn bit");
     b.exec("ALTER TABLE T ADD EmailAddress int; ALTER TABLE T ADD EmailOptIn bit");
-    fleet(lab, &format!("{TENANT}exclude_columns = 'Email'"));
+    job_of_tenants(lab, &format!("{TENANT}exclude_columns = 'Email'"));
     for _ in 0..3 {
         assert_eq!(statuses(&lab.run_fails(&["[no-such-column]"])), "ok failed");
     }
@@ -273,10 +276,10 @@ fn a_slip_in_the_target_of_a_published_table_is_named_as_that(lab: &Lab) -> Outc
 
 fn an_exclusion_names_the_retired_databases_that_it_empties(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.run();
     lab.text(&["retire", "--database", &b.name]).exits(0);
-    fleet(lab, &format!("{TENANT}exclude_columns = 'V'"));
+    job_of_tenants(lab, &format!("{TENANT}exclude_columns = 'V'"));
     let refused = lab.run_fails(&[&format!("also in the rows of {}", b.name)]);
     lab.paste(&command_in(&refused.of(&a)["error"], "reload")).exits(0);
     lab.run();
@@ -317,7 +320,7 @@ fn a_column_of_another_table_excuses_no_misspelt_name(lab: &Lab) -> Outcome {
         database
             .exec("CREATE TABLE People (ID int PRIMARY KEY, EmailAddress nvarchar(50)); ALTER TABLE T ADD Email int");
     }
-    fleet(lab, &format!("{TENANT}[[table]]\nname = 'People'\nexclude_columns = 'Email'"));
+    job_of_tenants(lab, &format!("{TENANT}[[table]]\nname = 'People'\nexclude_columns = 'Email'"));
     for _ in 0..3 {
         lab.run_fails(&["[no-such-column]"]);
         assert!(!lab.target_has("People"));
@@ -328,12 +331,12 @@ fn a_column_of_another_table_excuses_no_misspelt_name(lab: &Lab) -> Outcome {
 fn a_mask_reaches_the_rows_of_a_retired_database(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     lab.target.let_readers_pass_writers();
-    fleet(lab, &format!("{TENANT}{PUBLISH}"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}"));
     lab.run();
     change(&b, "new");
     lab.run();
     lab.text(&["retire", "--database", &b.name]).exits(0);
-    fleet(lab, &format!("{TENANT}{PUBLISH}expressions = {{ V = 'CAST(LEFT(V, 1) AS nvarchar(50))' }}"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}expressions = {{ V = 'CAST(LEFT(V, 1) AS nvarchar(50))' }}"));
     let refused = lab.run_fails(&["[plain-values]", &format!("the retired database {}", b.name)]);
     assert_eq!(values(lab, "report.T"), "a1 a2 new b2");
 
@@ -370,7 +373,7 @@ fn a_database_that_was_listed_by_mistake_leaves_no_alarm(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     b.exec("ALTER TABLE T ADD Odd sql_variant");
     let job = |databases: &str| {
-        fleet_of(lab, &format!("databases = '{databases}'"), &format!("{TENANT}load_column = 'LoadID'"))
+        job_of_databases(lab, &format!("databases = '{databases}'"), &format!("{TENANT}load_column = 'LoadID'"))
     };
     job(&format!("{}_*", lab.source.name));
     assert_eq!(statuses(&lab.json(&["run"]).exits(1)), "ok failed");

@@ -50,11 +50,11 @@ pub fn tenants<const N: usize>(lab: &Lab) -> [Database; N] {
 }
 
 /// Writes a job of all of the lab's tenants. `settings` may go on with further sections.
-pub fn fleet(lab: &Lab, settings: &str) {
-    fleet_of(lab, &format!("databases = ['{}_*']", lab.source.name), settings);
+pub fn job_of_tenants(lab: &Lab, settings: &str) {
+    job_of_databases(lab, &format!("databases = ['{}_*']", lab.source.name), settings);
 }
 
-pub fn fleet_of(lab: &Lab, databases: &str, settings: &str) {
+pub fn job_of_databases(lab: &Lab, databases: &str, settings: &str) {
     let (source, target) = (&lab.server.connection, lab.target.connection_string());
     let job = format!(
         "[source]\nconnection = '{source}'\n{databases}\n[target]\nconnection = '{target}'\n[[table]]\nname = 'dbo.*'\n{settings}"
@@ -84,7 +84,7 @@ pub fn change(database: &Database, value: &str) {
 
 fn databases_share_one_table_and_new_ones_are_taken_up(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, &format!("{TENANT}load_column = 'LoadID'"));
+    job_of_tenants(lab, &format!("{TENANT}load_column = 'LoadID'"));
     assert_eq!(lab.run().object()["tables"][1]["database"], b.name);
     change(&a, "new");
     b.exec("DELETE FROM T WHERE ID = 1");
@@ -106,7 +106,7 @@ fn databases_share_one_table_and_new_ones_are_taken_up(lab: &Lab) -> Outcome {
 fn each_database_can_have_its_own_tables(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     lab.target.let_readers_pass_writers();
-    fleet(lab, "target = '{database}.*'\nhistory = '{database}.*_history'\npublish = '{database}.*_report'");
+    job_of_tenants(lab, "target = '{database}.*'\nhistory = '{database}.*_history'\npublish = '{database}.*_report'");
     lab.run();
     change(&b, "new");
     a.exec("ALTER TABLE T ADD N int");
@@ -125,7 +125,7 @@ fn each_database_can_have_its_own_tables(lab: &Lab) -> Outcome {
 
 fn a_dropped_database_fails_until_it_is_retired(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, &format!("{TENANT}load_column = 'LoadID'"));
+    job_of_tenants(lab, &format!("{TENANT}load_column = 'LoadID'"));
     lab.run();
     let name = b.name.clone();
     drop(b);
@@ -149,7 +149,7 @@ fn a_dropped_database_fails_until_it_is_retired(lab: &Lab) -> Outcome {
 
 fn a_database_that_is_closed_fails_alone(lab: &Lab) -> Outcome {
     let (sandbox, all @ [_, b, c]) = (lab.sandbox("take a database offline")?, &tenants(lab));
-    fleet(lab, &format!("{TENANT}{PUBLISH}"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}"));
     lab.run();
     all.iter().for_each(|database| change(database, "new"));
     sandbox.set_state(&b.name, "RESTORING");
@@ -163,14 +163,18 @@ fn a_database_that_is_closed_fails_alone(lab: &Lab) -> Outcome {
 fn no_pattern_matches_a_system_database_or_the_target(lab: &Lab) -> Outcome {
     lab.sandbox("have no other databases")?;
     let [_a, b] = tenants(lab);
-    fleet_of(lab, &format!("databases = '*'\nexcept = ['{}', '{}']", lab.source.name, b.name.to_uppercase()), TENANT);
+    job_of_databases(
+        lab,
+        &format!("databases = '*'\nexcept = ['{}', '{}']", lab.source.name, b.name.to_uppercase()),
+        TENANT,
+    );
     for _ in 0..2 {
         assert_eq!([statuses(&lab.run()), values(lab, "T")], ["ok", "a1 a2"]);
     }
     let lab = &lab.another();
-    fleet_of(lab, "databases = 'Nothing*'", TENANT);
+    job_of_databases(lab, "databases = 'Nothing*'", TENANT);
     lab.json(&["run"]).exits(2).says(&["`databases` matches no database"]);
-    fleet_of(lab, &format!("databases = ['{}x']", b.name), TENANT);
+    job_of_databases(lab, &format!("databases = ['{}x']", b.name), TENANT);
     lab.run_fails(&["the source has no such database; did you mean"]);
     Ok(())
 }
@@ -180,7 +184,7 @@ fn databases_may_differ_in_shape(lab: &Lab) -> Outcome {
     a.exec("ALTER TABLE T ADD Old int NOT NULL DEFAULT 1; ALTER TABLE T ADD Code char(2) NOT NULL DEFAULT 'x'");
     b.exec("ALTER TABLE T ADD New int NOT NULL DEFAULT 2; ALTER TABLE T ADD Code char(4) NOT NULL DEFAULT 'y'");
     lab.target.let_readers_pass_writers();
-    fleet(lab, &format!("{TENANT}{PUBLISH}"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}"));
     lab.run();
     c.exec("DROP TABLE T; CREATE TABLE T (ID bigint PRIMARY KEY, V nvarchar(80)); INSERT INTO T VALUES (5000000000, N'wide')");
     b.exec("ALTER TABLE T DROP COLUMN V");
@@ -197,9 +201,9 @@ fn databases_may_differ_in_shape(lab: &Lab) -> Outcome {
 fn a_setting_may_name_a_column_that_only_some_databases_have(lab: &Lab) -> Outcome {
     let [a, _b] = tenants(lab);
     a.exec("ALTER TABLE T ADD Secret int");
-    fleet(lab, &format!("{TENANT}exclude_columns = 'Secrte'"));
+    job_of_tenants(lab, &format!("{TENANT}exclude_columns = 'Secrte'"));
     assert_eq!(statuses(&lab.run_fails(&["names Secrte"])), "failed failed");
-    fleet(lab, &format!("{TENANT}exclude_columns = 'Secret'"));
+    job_of_tenants(lab, &format!("{TENANT}exclude_columns = 'Secret'"));
     lab.json(&["run", "--database", &a.name]).exits(0);
     assert_eq!(statuses(&lab.run()), "ok ok");
     Ok(())
@@ -208,11 +212,11 @@ fn a_setting_may_name_a_column_that_only_some_databases_have(lab: &Lab) -> Outco
 fn columns_trade_names_once_for_all_databases(lab: &Lab) -> Outcome {
     let all = tenants::<3>(lab);
     all.iter().for_each(|database| database.exec("ALTER TABLE T ADD W nvarchar(50) NOT NULL DEFAULT N'w'"));
-    fleet(lab, &format!("{TENANT}history = 'history.*'"));
+    job_of_tenants(lab, &format!("{TENANT}history = 'history.*'"));
     lab.run();
     all.iter().for_each(|database| change(database, "new"));
     lab.run();
-    fleet(lab, &format!("{TENANT}history = 'history.*'\nrename = {{ V = 'W', W = 'V' }}"));
+    job_of_tenants(lab, &format!("{TENANT}history = 'history.*'\nrename = {{ V = 'W', W = 'V' }}"));
     lab.json(&["run", "--database", &all[1].name]).exits(0);
     assert_eq!(lab.run().total("updated"), 0);
     assert_eq!(lab.values("SELECT V, W FROM history.T ORDER BY Tenant"), "w a1 w b1 w c1");
@@ -225,7 +229,8 @@ fn whichever_database_goes_first_renames_for_all(lab: &Lab) -> Outcome {
         database.exec("ALTER TABLE T ADD W nvarchar(50) NOT NULL DEFAULT N'w'");
         database
     };
-    let job = |settings: &str| fleet(lab, &format!("{TENANT}history = 'history.*'\ndeletes = 'mark'\n{settings}"));
+    let job =
+        |settings: &str| job_of_tenants(lab, &format!("{TENANT}history = 'history.*'\ndeletes = 'mark'\n{settings}"));
     let goes_first = |database: &Database| {
         lab.json(&["run", "--database", &database.name]).exits(0);
         let later = lab.run();
@@ -260,7 +265,7 @@ fn a_shared_table_takes_any_number_of_renames(lab: &Lab) -> Outcome {
     database.exec("UPDATE T SET C69 = ID");
     for letter in ['M', 'N'] {
         let renames: Vec<_> = (0..70).map(|i| format!("C{i} = '{letter}{i:050}'")).collect();
-        fleet(lab, &format!("{TENANT}rename = {{ {} }}", renames.join(", ")));
+        job_of_tenants(lab, &format!("{TENANT}rename = {{ {} }}", renames.join(", ")));
         assert_eq!(lab.run().total("updated"), 0);
         assert_eq!(lab.values(&format!("SELECT {letter}{:050} FROM T ORDER BY ID", 69)), "1 2");
     }
@@ -275,7 +280,7 @@ fn databases_that_would_write_the_same_rows_are_refused(lab: &Lab) -> Outcome {
         ("target = '{database}.*'\nhistory = 'history.*'", "in all of `target`, `history` and `publish`"),
         ("target = '{database}.*'\n[[table]]\nname = 'T'\ntarget = 'dbo.T'", "line 9"),
     ] {
-        fleet(lab, settings);
+        job_of_tenants(lab, settings);
         lab.json(&["run"]).exits(2).says(&[words]);
     }
     assert!(!lab.target_has("Processing"));
@@ -286,7 +291,7 @@ fn two_jobs_cannot_have_one_database(lab: &Lab) -> Outcome {
     let [a, b, c] = tenants(lab);
     let job = |name: &str, databases: &[&Database]| {
         let names: Vec<_> = databases.iter().map(|database| &database.name).collect();
-        fleet_of(
+        job_of_databases(
             lab,
             &format!("databases = {names:?}"),
             &format!("{TENANT}load_column = 'LoadID'\n[job]\ncontrol_table = 'dbo.{name}'"),
@@ -315,7 +320,7 @@ fn a_name_is_text_wherever_it_goes(lab: &Lab) -> Outcome {
     for settings in
         [format!("{TENANT}{PUBLISH}"), "target = '{database}.*'\n[job]\ncontrol_table = 'dbo.Other'".to_owned()]
     {
-        fleet(lab, &settings);
+        job_of_tenants(lab, &settings);
         for _ in 0..2 {
             assert_eq!(lab.run().object()["tables"][0]["database"], odd.name);
         }
@@ -330,17 +335,18 @@ fn a_name_is_text_wherever_it_goes(lab: &Lab) -> Outcome {
 
 fn the_stalest_database_goes_first(lab: &Lab) -> Outcome {
     let (sandbox, all) = (lab.sandbox("fall silent")?, tenants::<3>(lab));
-    fleet(lab, &format!("{TENANT}[job]\nworkers = 1"));
+    job_of_tenants(lab, &format!("{TENANT}[job]\nworkers = 1"));
     lab.run();
     all.iter().for_each(|database| change(database, "new"));
     // Each run has time for one database, and hangs in the next.
     for expected in 1..=3 {
-        let hang = || {
-            std::thread::sleep(std::time::Duration::from_millis(1500));
+        let limit = lab.time_limit(1.5);
+        let hang = move || {
+            std::thread::sleep(limit.0);
             None
         };
         sandbox.before("INSERT INTO [dbo].[ProcessingLog]", hang);
-        let output = lab.json(&["run", "--max-time", "1500ms"]).exits(5);
+        let output = lab.json(&["run", "--max-time", &limit.to_string()]).exits(5);
         assert_eq!(
             (statuses(&output).matches("unfinished").count(), lab.target.count("T WHERE V = N'new'")),
             (2, expected)
@@ -351,7 +357,7 @@ fn the_stalest_database_goes_first(lab: &Lab) -> Outcome {
 
 fn connections_do_not_grow_with_the_databases(lab: &Lab) -> Outcome {
     let _all = tenants::<12>(lab);
-    fleet(lab, &format!("{TENANT}[job]\nworkers = 2"));
+    job_of_tenants(lab, &format!("{TENANT}[job]\nworkers = 2"));
     lab.run();
     let [source, target] = [(); 2].map(|()| Link::to(&lab.server, Quality::default()));
     detour(lab, &lab.server.connection, &source);
@@ -366,7 +372,7 @@ fn connections_do_not_grow_with_the_databases(lab: &Lab) -> Outcome {
 fn a_source_that_goes_down_ends_the_run(lab: &Lab) -> Outcome {
     let (sandbox, _all) = (lab.sandbox("act between two requests of a run")?, tenants::<6>(lab));
     let link = std::sync::Arc::new(Link::to(&lab.server, Quality::default()));
-    fleet(lab, &format!("{TENANT}[job]\nworkers = 1\nretries = 1"));
+    job_of_tenants(lab, &format!("{TENANT}[job]\nworkers = 1\nretries = 1"));
     lab.run();
     detour(lab, &lab.server.connection, &link);
     let outage = link.clone();
@@ -382,7 +388,7 @@ fn a_source_that_goes_down_ends_the_run(lab: &Lab) -> Outcome {
 
 fn the_text_sums_up_and_the_json_has_all(lab: &Lab) -> Outcome {
     let all = tenants::<8>(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.text(&["run"]).exits(0).says(&["8 of 8 tables in 8 databases ok"]);
     all[..5]
         .iter()
@@ -409,7 +415,7 @@ fn the_text_sums_up_and_the_json_has_all(lab: &Lab) -> Outcome {
 
 fn every_command_takes_a_database(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     for command in ["check", "plan", "run", "verify", "status", "reload", "retire"] {
         let tables = lab.json(&[command, "--database", &b.name.to_uppercase()]).exits(0).object()["tables"].clone();
         assert!(tables[0]["database"] == b.name && tables[1] == Value::Null, "{command}: {tables}");
@@ -437,7 +443,7 @@ fn a_job_for_each_tenant_becomes_one_with_no_reload(lab: &Lab) -> Outcome {
         lab.text(&["retire", "*.*"]).exits(0);
     }
     all[0].exec("DELETE FROM T WHERE ID = 2");
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     lab.json(&["run", "--database", &all[0].name]).exits(0);
     assert_eq!(values(lab, "report.T"), "a1 b1 b2");
     let run = lab.run();
@@ -451,7 +457,7 @@ fn one_database_has_the_say_on_shared_indexes(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     a.exec("CREATE INDEX ByV ON T (V)");
     b.exec("CREATE INDEX ByDate ON T (InsertDT)");
-    fleet(lab, &format!("{TENANT}indexes = 'source'"));
+    job_of_tenants(lab, &format!("{TENANT}indexes = 'source'"));
     let indexes =
         || lab.target.count("sys.indexes WHERE object_id = OBJECT_ID('T') AND index_id > 0 AND is_primary_key = 0");
     lab.run();
@@ -483,7 +489,7 @@ fn a_row_stays_with_its_database_when_databases_comes_and_goes(lab: &Lab) -> Out
     lab.all_tables(&settings);
     sandbox.before("SET PrevProcessingDT", || Some(Fault::CutBefore));
     lab.json(&["run"]).exits(1);
-    fleet_of(lab, &format!("databases = ['{}']", lab.source.name), &settings);
+    job_of_databases(lab, &format!("databases = ['{}']", lab.source.name), &settings);
     lab.run();
     lab.all_tables(&settings);
     lab.run();
@@ -494,13 +500,13 @@ fn a_row_stays_with_its_database_when_databases_comes_and_goes(lab: &Lab) -> Out
 fn a_new_database_does_not_bring_marked_rows_back_into_the_view(lab: &Lab) -> Outcome {
     let [a] = tenants(lab);
     lab.target.let_readers_pass_writers();
-    fleet(lab, &format!("{TENANT}{PUBLISH}deletes = 'mark'"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}deletes = 'mark'"));
     lab.run();
     a.exec("DELETE FROM T WHERE ID = 1");
     lab.run();
     let b = tenant(lab, "b");
     b.exec("ALTER TABLE T ADD New int");
-    fleet(lab, &format!("{TENANT}{PUBLISH}deletes = 'keep'"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}deletes = 'keep'"));
     lab.run();
     assert_eq!(values(lab, "report.T"), "a2 b1 b2");
     assert!(!lab.run().stderr.contains("VIEW"));
@@ -509,7 +515,7 @@ fn a_new_database_does_not_bring_marked_rows_back_into_the_view(lab: &Lab) -> Ou
 
 fn the_targets_catalog_is_read_once_until_it_changes(lab: &Lab) -> Outcome {
     let all = tenants::<4>(lab);
-    fleet(lab, &format!("{TENANT}[job]\nworkers = 1"));
+    job_of_tenants(lab, &format!("{TENANT}[job]\nworkers = 1"));
     lab.run();
     let readings = || lab.json(&["run", "-vv"]).exits(0).stderr.matches("target: SET LOCK_TIMEOUT 5000").count();
     // The first reading is of the control tables alone.
@@ -524,7 +530,7 @@ fn the_targets_catalog_is_read_once_until_it_changes(lab: &Lab) -> Outcome {
 
 fn a_change_to_the_target_during_a_run_is_seen_by_the_next_database(lab: &Lab) -> Outcome {
     let (sandbox, all) = (lab.sandbox("act between two requests of a run")?, tenants::<4>(lab));
-    fleet(lab, &format!("{TENANT}audit = 'off'\n[job]\nworkers = 1"));
+    job_of_tenants(lab, &format!("{TENANT}audit = 'off'\n[job]\nworkers = 1"));
     lab.run();
     all.iter().for_each(|database| change(database, "new"));
     let target = lab.target.connect();

@@ -7,7 +7,7 @@ use stagecopy_sandbox::Fault;
 
 use crate::{
     lab::{Lab, Outcome, Output, START, T, WINDOW_ONLY, wait_until},
-    sharing::many_databases::{TENANT, change, fleet, fleet_of, statuses, tenants, values},
+    sharing::many_databases::{TENANT, change, job_of_databases, job_of_tenants, statuses, tenants, values},
 };
 
 tests![
@@ -52,7 +52,11 @@ fn two_jobs_with_long_lists_of_databases_share_a_table(lab: &Lab) -> Outcome {
         for (i, database) in all.iter().enumerate() {
             let names: Vec<_> =
                 (1..300).map(|n| format!("Customer_{i}_{n:05}_*")).chain([database.name.clone()]).collect();
-            fleet_of(lab, &format!("databases = {names:?}"), &format!("{TENANT}[job]\ncontrol_table = 'dbo.Job{i}'"));
+            job_of_databases(
+                lab,
+                &format!("databases = {names:?}"),
+                &format!("{TENANT}[job]\ncontrol_table = 'dbo.Job{i}'"),
+            );
             lab.run();
         }
     }
@@ -70,11 +74,11 @@ fn a_database_gets_its_column_while_another_fills_the_run(lab: &Lab) -> Outcome 
     let (sandbox, all @ [a, b]) = (lab.sandbox("fall silent")?, &tenants(lab));
     with_second_table(all);
     b.exec("CREATE TABLE Slow (ID int PRIMARY KEY)");
-    fleet(lab, &format!("{TENANT}[job]\nworkers = 2"));
+    job_of_tenants(lab, &format!("{TENANT}[job]\nworkers = 2"));
     lab.run();
     a.exec("ALTER TABLE T ADD N int NOT NULL DEFAULT 7; INSERT INTO U VALUES (1)");
     sandbox.before("FROM [dbo].[Slow]", || Some(Fault::Silence));
-    let output = lab.json(&["run", "--max-time", "4s"]).exits(5);
+    let output = lab.json(&["run", "--max-time", &lab.time_limit(4.0).to_string()]).exits(5);
     assert_eq!(output.of(a)["status"], "ok");
     assert_eq!([lab.target.count("T WHERE N = 7"), lab.target.count("U")], [2, 1]);
     Ok(())
@@ -83,7 +87,7 @@ fn a_database_gets_its_column_while_another_fills_the_run(lab: &Lab) -> Outcome 
 fn a_table_that_is_being_altered_holds_up_no_other(lab: &Lab) -> Outcome {
     let all = tenants::<3>(lab);
     with_second_table(&all);
-    fleet(lab, &format!("{TENANT}[job]\nworkers = 1\nretries = 0"));
+    job_of_tenants(lab, &format!("{TENANT}[job]\nworkers = 1\nretries = 0"));
     lab.run();
     for database in &all {
         change(database, "new");
@@ -103,7 +107,7 @@ fn a_table_that_is_being_altered_holds_up_no_other(lab: &Lab) -> Outcome {
 fn an_offline_build_fails_no_other_database(lab: &Lab) -> Outcome {
     let (sandbox, [a, b]) = (lab.sandbox("act between two requests of a run")?, tenants(lab));
     sandbox.set_property("EngineEdition", "2");
-    fleet_of(
+    job_of_databases(
         lab,
         &format!("databases = ['{}']", b.name),
         &format!("{TENANT}[job]\ncontrol_table = 'dbo.Other'\nretries = 0"),
@@ -111,7 +115,7 @@ fn an_offline_build_fails_no_other_database(lab: &Lab) -> Outcome {
     std::fs::rename(lab.path("stagecopy.toml"), lab.path("other")).unwrap();
     run(lab, "other").exits(0);
     a.exec("CREATE INDEX ByV ON T (V)");
-    fleet_of(lab, &format!("databases = ['{}']", a.name), &format!("{TENANT}indexes = 'source'"));
+    job_of_databases(lab, &format!("databases = ['{}']", a.name), &format!("{TENANT}indexes = 'source'"));
     change(&b, "new");
 
     let (mut other, watcher, (sender, started)) =
@@ -170,7 +174,7 @@ fn a_stale_plan_deletes_no_row(lab: &Lab) -> Outcome {
 
 fn a_column_that_is_emptied_during_a_turn_is_not_called_current(lab: &Lab) -> Outcome {
     let (sandbox, [_a]) = (lab.sandbox("act between two requests of a run")?, tenants(lab));
-    fleet(lab, &format!("{TENANT}{WINDOW_ONLY}"));
+    job_of_tenants(lab, &format!("{TENANT}{WINDOW_ONLY}"));
     lab.run();
     // This is what another database's change leaves in the control row.
     let target = lab.target.connect();
@@ -258,13 +262,13 @@ fn a_job_that_gives_up_databases_leaves_none_behind(lab: &Lab) -> Outcome {
         let job = lab.servers().replacen(&lab.source.name, &a.name, 1) + "[[table]]\nname = 'T'\n" + &settings;
         std::fs::write(lab.path("stagecopy.toml"), job).unwrap();
     };
-    fleet(lab, &settings);
+    job_of_tenants(lab, &settings);
     lab.run();
     one_source();
     for command in ["check", "run"] {
         lab.json(&[command]).exits(1).says(&[&b.name, "Put `databases` back"]);
     }
-    fleet_of(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, b.name), &settings);
+    job_of_databases(lab, &format!("databases = ['{}_*']\nexcept = ['{}']", lab.source.name, b.name), &settings);
     lab.run();
     one_source();
     assert_eq!(lab.run().total("inserted"), 0);
@@ -274,12 +278,12 @@ fn a_job_that_gives_up_databases_leaves_none_behind(lab: &Lab) -> Outcome {
 
 fn a_database_that_comes_back_is_not_current_until_it_is_copied(lab: &Lab) -> Outcome {
     let [_a, b] = tenants(lab);
-    fleet(lab, &format!("{TENANT}load_column = 'LoadID'"));
+    job_of_tenants(lab, &format!("{TENANT}load_column = 'LoadID'"));
     lab.run();
     lab.json(&["retire", "--database", &b.name]).exits(0);
-    fleet_of(lab, &format!("databases = ['{}_a']", lab.source.name), TENANT);
+    job_of_databases(lab, &format!("databases = ['{}_a']", lab.source.name), TENANT);
     lab.json(&["reload", "--database", &b.name]).exits(2).says(&["add it to `databases`"]);
-    fleet(lab, &format!("{TENANT}load_column = 'LoadID'"));
+    job_of_tenants(lab, &format!("{TENANT}load_column = 'LoadID'"));
     lab.json(&["reload", "--database", &b.name]).exits(0);
     b.exec("ALTER TABLE T ADD Odd sql_variant");
     assert_eq!(statuses(&lab.json(&["run"]).exits(1)), "ok failed");

@@ -5,7 +5,7 @@ use stagecopy_sandbox::Fault;
 
 use crate::{
     lab::{Lab, Outcome, Output, WINDOW_ONLY},
-    sharing::many_databases::{PUBLISH, TENANT, change, fleet, statuses, tenants, values},
+    sharing::many_databases::{PUBLISH, TENANT, change, job_of_tenants, statuses, tenants, values},
 };
 
 tests![
@@ -37,7 +37,7 @@ fn a_shared_column_gets_the_least_type_in_either_order(lab: &Lab) -> Outcome {
                 database.exec(&format!("ALTER TABLE T ADD N {}", types[i]));
                 database.exec(&format!("UPDATE T SET N = {}", stored[i]));
             }
-            fleet(lab, &format!("{TENANT}history = 'history.*'"));
+            job_of_tenants(lab, &format!("{TENANT}history = 'history.*'"));
             lab.json(&["run", "--database", &all[first].name]).exits(0);
             lab.run();
             lab.text(&["verify"]).exits(0);
@@ -54,7 +54,7 @@ fn a_newcomer_whose_type_fits_no_other_fails_alone(lab: &Lab) -> Outcome {
     a.exec("ALTER TABLE T ADD Amount money");
     a.exec("UPDATE T SET Amount = 1.5");
     b.exec("ALTER TABLE T ADD Amount varchar(9)");
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.json(&["run", "--database", &a.name]).exits(0);
     for command in ["check", "run", "run"] {
         let output =
@@ -69,7 +69,7 @@ fn a_newcomer_whose_type_fits_no_other_fails_alone(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     a.exec("ALTER TABLE T ADD Amount money");
     b.exec("ALTER TABLE T ADD Amount varchar(9)");
-    fleet(lab, &format!("{TENANT}load_column = 'LoadID'"));
+    job_of_tenants(lab, &format!("{TENANT}load_column = 'LoadID'"));
     for _ in 0..2 {
         assert_eq!(statuses(&lab.run_fails(&["[type-conflict]"])).matches("ok").count(), 1);
     }
@@ -80,10 +80,10 @@ fn a_newcomer_whose_type_fits_no_other_fails_alone(lab: &Lab) -> Outcome {
 fn a_database_whose_values_another_has_emptied_is_not_current(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     let plain = format!("{TENANT}load_column = 'LoadID'\n{WINDOW_ONLY}");
-    fleet(lab, &plain);
+    job_of_tenants(lab, &plain);
     lab.run();
     for settings in [format!("{plain}expressions = {{ V = 'LEN(V)' }}"), plain] {
-        fleet(lab, &settings);
+        job_of_tenants(lab, &settings);
         lab.json(&["run", "--database", &a.name]).exits(0);
         assert!(lab.json(&["status", "--max-lag", "1h"]).exits(1).of(&b)["current_to"].is_null());
         assert_eq!(lab.target.count("LoadReady WHERE CurrentToUtc IS NOT NULL"), 0);
@@ -93,9 +93,9 @@ fn a_database_whose_values_another_has_emptied_is_not_current(lab: &Lab) -> Outc
     assert_eq!(values(lab, "T"), "a1 a2 b1 b2");
     lab.text(&["status", "--max-lag", "1h"]).exits(0);
 
-    fleet(lab, &format!("{TENANT}history = 'history.*'"));
+    job_of_tenants(lab, &format!("{TENANT}history = 'history.*'"));
     lab.run();
-    fleet(lab, &format!("{TENANT}history = 'history.*'\nexpressions = {{ V = 'LEN(V)' }}"));
+    job_of_tenants(lab, &format!("{TENANT}history = 'history.*'\nexpressions = {{ V = 'LEN(V)' }}"));
     lab.run_fails(&["[plain-values]", "empties V for all databases of the job"]);
     Ok(())
 }
@@ -138,7 +138,7 @@ fn the_key_follows_all_databases(lab: &Lab) -> Outcome {
     let all @ [a, b] = &tenants(lab);
     all.iter().for_each(|database| database.exec(ADD_SITE));
     lab.target.let_readers_pass_writers();
-    fleet(lab, &format!("{TENANT}{PUBLISH}"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}"));
     lab.run();
     // The second database keeps the old key for a while.
     for database in [a, b] {
@@ -163,7 +163,7 @@ fn a_key_on_a_new_column_loads_each_database_anew(lab: &Lab) -> Outcome {
     for settings in ["", "history = 'history.*'"] {
         let lab = &lab.another();
         let all @ [a, _] = &tenants(lab);
-        fleet(lab, &format!("{TENANT}{settings}"));
+        job_of_tenants(lab, &format!("{TENANT}{settings}"));
         lab.run();
         for database in all {
             database.exec(ADD_SITE);
@@ -192,7 +192,7 @@ fn a_database_with_a_longer_key_joins_in_either_order(lab: &Lab) -> Outcome {
         b.exec(ADD_SITE);
         rekey(b, "ID, Site");
         b.exec(SECOND_SITE);
-        fleet(lab, TENANT);
+        job_of_tenants(lab, TENANT);
         lab.json(&["run", "--database", &all[first].name]).exits(0);
         lab.json(&["check"]).exits(0);
         lab.run();
@@ -206,7 +206,7 @@ fn a_database_with_a_longer_key_joins_in_either_order(lab: &Lab) -> Outcome {
 fn a_database_with_no_key_is_refused_beforehand(lab: &Lab) -> Outcome {
     let [a, b] = tenants(lab);
     b.exec("DROP TABLE T; CREATE TABLE T (ID int, V nvarchar(50)); INSERT INTO T VALUES (1, N'x'), (1, N'y')");
-    fleet(lab, TENANT);
+    job_of_tenants(lab, TENANT);
     lab.json(&["run", "--database", &a.name]).exits(0);
     for command in ["check", "run"] {
         let output = lab.json(&[command]).exits(1).says(&["this source has no key", "dbo.T has the key (ID)"]);
@@ -219,7 +219,7 @@ fn a_database_with_no_key_is_refused_beforehand(lab: &Lab) -> Outcome {
 fn a_column_that_all_databases_have_lost_leaves_the_view(lab: &Lab) -> Outcome {
     let all = tenants::<4>(lab);
     lab.target.let_readers_pass_writers();
-    fleet(lab, &format!("{TENANT}{PUBLISH}"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}"));
     lab.run();
     lab.json(&["retire", "--database", &all[3].name]).exits(0);
     let shows_v = || lab.target.count("sys.columns WHERE object_id = OBJECT_ID('report.T') AND name = 'V'") == 1;
@@ -247,7 +247,7 @@ fn a_table_that_only_a_later_database_has_gets_its_indexes(lab: &Lab) -> Outcome
     let [_a, b] = tenants(lab);
     b.exec("CREATE TABLE U (ID int PRIMARY KEY, N int); CREATE INDEX ByN ON U (N); INSERT INTO U VALUES (1, 1)");
     lab.target.let_readers_pass_writers();
-    fleet(lab, &format!("{TENANT}{PUBLISH}indexes = 'source'"));
+    job_of_tenants(lab, &format!("{TENANT}{PUBLISH}indexes = 'source'"));
     lab.run();
     assert_eq!([indexes(lab, "U"), indexes(lab, "history.U")], [1, 1]);
     Ok(())
@@ -257,7 +257,7 @@ fn the_first_database_has_the_say_on_indexes_whichever_runs(lab: &Lab) -> Outcom
     let [a, b] = tenants(lab);
     a.exec("CREATE INDEX ByV ON T (V)");
     b.exec("CREATE INDEX ByDate ON T (InsertDT); CREATE INDEX ByStamp ON T (UpdateDT)");
-    fleet(lab, &format!("{TENANT}indexes = 'source'"));
+    job_of_tenants(lab, &format!("{TENANT}indexes = 'source'"));
     let run = |database: &Database| lab.json(&["run", "--database", &database.name]).exits(0);
     for (database, expected) in [(&b, 2), (&a, 1), (&b, 1)] {
         run(database);

@@ -4,9 +4,9 @@ pub mod breaking_links;
 pub mod crashes;
 pub mod random_changes;
 pub mod random_databases;
-pub mod random_short_runs;
 pub mod random_two_jobs;
 pub mod random_typos;
+pub mod short_runs;
 pub mod too_long;
 
 pub const FILES: &[crate::Tests] = &[
@@ -14,7 +14,7 @@ pub const FILES: &[crate::Tests] = &[
     random_changes::TESTS,
     random_two_jobs::TESTS,
     random_databases::TESTS,
-    random_short_runs::TESTS,
+    short_runs::TESTS,
     random_typos::TESTS,
     breaking_links::TESTS,
     too_long::TESTS,

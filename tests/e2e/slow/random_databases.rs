@@ -11,7 +11,7 @@ use crate::{
     lab::{Lab, Outcome, for_seeds, sorted, wait_until},
     running::every::Rounds,
     running::interrupts::{kill, need_signals},
-    sharing::many_databases::{fleet, tenant},
+    sharing::many_databases::{job_of_tenants, tenant},
 };
 
 tests![each_database_ends_equal_and_its_view_moves_only_with_it];
@@ -87,7 +87,7 @@ fn history(lab: &Lab, rng: &mut Rng) {
         let region = if step >= with_region { ", Region = 7" } else { "" };
         let mark = if is_on[2] && rng.bool() { "deleted_column = 'Gone'\n" } else { "" };
         let settings = format!("constants = {{ Tenant = '{{database}}'{region} }}\n{settings}{mark}");
-        fleet(
+        job_of_tenants(
             lab,
             &format!(
                 "history = 'history.*'\n{settings}[job]\nworkers = {}\nbatch_rows = 2\n{retention}\nsnapshot = {snapshot}",

@@ -1,5 +1,5 @@
 //! Two jobs share one target through seeded histories. Between runs a setting, the source's shape or its
-//! rows change, and runs are cut or killed. The three promises of warehouse.md are checked after each.
+//! rows change, and runs are cut or killed. The promises of warehouse.md are checked after each.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -41,7 +41,7 @@ struct Settings {
     prunes: bool,
     waits: bool,
     /// The job names its one source in `databases`, which takes a second constant. That one then stays.
-    is_fleet: bool,
+    has_many_databases: bool,
     has_tenant: bool,
 }
 
@@ -68,7 +68,10 @@ impl Settings {
             19 | 20 => self.publishes ^= true,
             21 => self.prunes ^= true,
             22 => self.waits ^= true,
-            23 | 24 => (self.is_fleet, self.has_tenant) = (!self.is_fleet && self.has_constant, self.has_constant),
+            23 | 24 => {
+                (self.has_many_databases, self.has_tenant) =
+                    (!self.has_many_databases && self.has_constant, self.has_constant)
+            }
             _ => self.checks_daily ^= true,
         }
     }
@@ -221,7 +224,7 @@ impl World<'_> {
     fn command(&self, j: usize, args: &[&str]) -> Output {
         let job = &self.jobs[j];
         let servers = self.lab.servers().replace(&self.lab.source.name, &job.source.name);
-        let databases = if job.settings.is_fleet {
+        let databases = if job.settings.has_many_databases {
             format!("databases = ['{}']\n[target]", job.source.name)
         } else {
             "[target]".to_owned()
@@ -289,7 +292,7 @@ impl World<'_> {
     fn reload(&mut self, j: usize) {
         self.jobs[j].source.try_exec("ALTER TABLE T DROP COLUMN Note").ok();
         let args = ["reload", "T", "--database", &self.jobs[j].source.name];
-        let output = self.command(j, &args[..if self.jobs[j].settings.is_fleet { 4 } else { 2 }]);
+        let output = self.command(j, &args[..if self.jobs[j].settings.has_many_databases { 4 } else { 2 }]);
         self.jobs[j].may_lose_its_past |= output.stdout.contains("gives up reading");
         self.log.push(format!("{}: reload: {}{}", self.jobs[j].region, output.stdout, output.stderr));
     }
@@ -526,7 +529,7 @@ impl World<'_> {
             return;
         }
         // `status` does not know the source, so a job that has given up `databases` shows nothing until a run takes the row over.
-        if !job.settings.is_fleet
+        if !job.settings.has_many_databases
             && self.lab.target_has(job.region)
             && self.lab.target.count(&format!("{} WHERE SourceDatabase IS NOT NULL", job.region)) > 0
         {

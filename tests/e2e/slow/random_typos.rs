@@ -86,10 +86,10 @@ fn misspell(text: &str, rng: &mut Rng) -> String {
 }
 
 fn history(lab: &Lab, rng: &mut Rng) {
-    let (twin, is_fleet) = (lab.another(), rng.bool());
+    let (twin, has_many_databases) = (lab.another(), rng.bool());
     let named = |ending| lab.server.database_named(format!("{}_{ending}", lab.source.name));
-    let others = if is_fleet { vec![named("a"), named("b"), named("test")] } else { Vec::new() };
-    let sources = if is_fleet { others.iter().collect() } else { vec![&lab.source] };
+    let others = if has_many_databases { vec![named("a"), named("b"), named("test")] } else { Vec::new() };
+    let sources = if has_many_databases { others.iter().collect() } else { vec![&lab.source] };
     let mut tables = vec!["People", "Vault"];
     for database in &sources {
         tables.iter().for_each(|table| create(database, table));
@@ -98,7 +98,7 @@ fn history(lab: &Lab, rng: &mut Rng) {
     others.iter().skip(2).for_each(|test| test.exec(&format!("INSERT INTO Plain VALUES (1, N'{WITHHELD}')")));
     [lab, &twin].iter().for_each(|lab| lab.target.let_readers_pass_writers());
 
-    let (databases, tenant) = match is_fleet {
+    let (databases, tenant) = match has_many_databases {
         true => (format!("databases = ['{0}_*']\nexcept = ['{0}_test']\n", lab.source.name), ", Tenant = '{database}'"),
         false => (String::new(), ""),
     };
@@ -111,7 +111,7 @@ fn history(lab: &Lab, rng: &mut Rng) {
         rng.choice(MODES).unwrap()
     );
     let run = |on: &Lab, settings: &str| {
-        let source = if is_fleet { lab.server.connection.clone() } else { lab.source.connection_string() };
+        let source = if has_many_databases { lab.server.connection.clone() } else { lab.source.connection_string() };
         let job = format!(
             "[target]\nconnection = '{}'\n[source]\nconnection = '{source}'\n{settings}",
             on.target.connection_string()

@@ -15,13 +15,12 @@ tests![
     a_table_with_no_key_that_takes_too_long_to_scan
 ];
 
-const LIMIT: &str = "[job]\nmax_time = '4s'\nworkers = 2";
-
 /// `T` and `Other` are loaded, and `T` has these settings.
 fn two_tables(lab: &Lab, settings: &str) {
     lab.seed_source(3);
     lab.source.exec("CREATE TABLE Other (ID int PRIMARY KEY)");
-    lab.all_tables(&format!("[[table]]\nname = 'T'\n{settings}\n{LIMIT}"));
+    let limit = lab.time_limit(3.0);
+    lab.all_tables(&format!("[[table]]\nname = 'T'\n{settings}\n[job]\nmax_time = '{limit}'\nworkers = 2"));
     lab.run();
     change(&lab.source, "new");
 }
@@ -39,7 +38,7 @@ fn cut_off_twice(lab: &Lab, sandbox: &Sandbox, words: &str) -> Output {
         assert_eq!(run(id, code).table("T")["error_code"], error);
     }
     let first = sandbox.requests();
-    let refused = run(3, 1).says(&["[too-long]", "max_time (4s)"]);
+    let refused = run(3, 1).says(&["[too-long]", "max_time ("]);
     assert!(sandbox.statements_since(first).iter().all(|text| !text.contains(words)));
     assert_eq!(lab.values("SELECT V FROM T WHERE ID = 1"), "v1");
     refused

@@ -160,7 +160,7 @@ fn a_cut_build_stays_owed_and_resumes(lab: &Lab) -> Outcome {
     for id in 6..8 {
         lab.source.exec(&format!("INSERT INTO T (ID, A) VALUES ({id}, {id})"));
         sandbox.before("RESUMABLE = ON", || Some(Fault::Silence));
-        lab.json(&["run", "--max-time", "2s"]).exits(0);
+        lab.json(&["run", "--max-time", &lab.time_limit(2.0).to_string()]).exits(0);
         lab.assert_equal("T");
         assert_eq!(lab.json(&["status"]).table("T")["owes"][0], "build an index");
     }

@@ -286,7 +286,7 @@ fn a_job_that_always_runs_out_of_time_keeps_publishing(lab: &Lab) -> Outcome {
     lab.source.exec("INSERT INTO Parent VALUES (1, GETDATE(), GETDATE()); INSERT INTO T VALUES (-1, N'new', GETDATE(), GETDATE(), 1)");
     std::thread::sleep(Duration::from_millis(30));
     sandbox.before(" OFFSET ", || Some(Fault::Silence));
-    let output = lab.json(&["run", "--max-time", "5s"]).exits(5);
+    let output = lab.json(&["run", "--max-time", &lab.time_limit(5.0).to_string()]).exits(5);
     assert_eq!(
         lab.values("SELECT V FROM report.T JOIN report.Parent AS p ON p.ID = ParentID"),
         "new",

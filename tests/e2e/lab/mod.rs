@@ -1,12 +1,15 @@
 //! A source, a target, a job file and the binary.
 
+mod output;
+mod time;
+
 use std::{
     fs::File,
     io::Write,
     path::PathBuf,
     process::{Command, Stdio},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -15,6 +18,8 @@ use serde_json::Value;
 use stagecopy_kit::{Database, Kind, Link, Quality, Server};
 use stagecopy_sandbox::Sandbox;
 use tempfile::TempDir;
+
+pub use self::{output::Output, time::wait_until};
 
 pub struct Skip(pub String);
 pub type Outcome = Result<(), Skip>;
@@ -100,7 +105,9 @@ impl Lab {
     pub fn track(&self, tables: &[&str]) -> Outcome {
         self.not_on(Kind::Babelfish, "has no Change Tracking")?;
         self.source.exec(&format!("ALTER DATABASE {} SET CHANGE_TRACKING = ON", self.source.name));
-        tables.iter().for_each(|table| self.source.exec(&format!("ALTER TABLE {table} ENABLE CHANGE_TRACKING")));
+        for table in tables {
+            self.source.exec(&format!("ALTER TABLE {table} ENABLE CHANGE_TRACKING"));
+        }
         Ok(())
     }
 
@@ -316,81 +323,4 @@ pub fn command_in(message: &Value, words: &str) -> String {
 pub fn sorted(mut rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
     rows.sort();
     rows
-}
-
-/// The limit only keeps a broken test from hanging.
-#[track_caller]
-pub fn wait_until(mut condition: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(120), "the condition never came true");
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
-pub struct Output {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl From<std::process::Output> for Output {
-    fn from(output: std::process::Output) -> Self {
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
-    }
-}
-
-impl Output {
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert!(self.code == Some(code), "exit {:?}, not {code}\n{}\n{:.3000}", self.code, self.stderr, self.stdout);
-        self
-    }
-
-    /// Letter case does not count: Babelfish lower-cases names.
-    #[track_caller]
-    pub fn says(self, words: &[&str]) -> Self {
-        let all = format!("{}\n{}", self.stdout, self.stderr);
-        for word in words {
-            assert!(all.to_lowercase().contains(&word.to_lowercase()), "no `{word}` in:\n{all}");
-        }
-        self
-    }
-
-    #[track_caller]
-    pub fn object(&self) -> Value {
-        serde_json::from_str(&self.stdout).expect("one JSON object on stdout")
-    }
-
-    #[track_caller]
-    pub fn table(&self, name: &str) -> Value {
-        let name = if name.contains('.') { name.to_owned() } else { format!("dbo.{name}") };
-        let tables = self.object()["tables"].as_array().unwrap().clone();
-        tables
-            .into_iter()
-            .find(|table| table["name"].as_str().unwrap().eq_ignore_ascii_case(&name))
-            .expect("the table is in the result")
-    }
-
-    /// Returns the first line of the result that is about this database.
-    #[track_caller]
-    pub fn of(&self, database: &Database) -> Value {
-        let tables = self.object()["tables"].as_array().unwrap().clone();
-        tables.into_iter().find(|table| table["database"] == database.name).expect(&self.stdout)
-    }
-
-    #[track_caller]
-    pub fn written(&self, table: &str) -> [u64; 3] {
-        let table = self.table(table);
-        ["inserted", "updated", "deleted"].map(|count| table[count].as_u64().unwrap())
-    }
-
-    pub fn number(&self, name: &str) -> u64 {
-        self.object()[name].as_u64().unwrap()
-    }
-
-    pub fn total(&self, count: &str) -> u64 {
-        self.object()["tables"].as_array().unwrap().iter().map(|table| table[count].as_u64().unwrap()).sum()
-    }
 }

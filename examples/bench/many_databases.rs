@@ -17,7 +17,7 @@ const TABLES: u64 = 10;
 fn tenants(server: &Arc<Server>, count: u64, target: &Database) -> (Vec<Database>, Job) {
     let tenants: Vec<_> = (0..count).map(|i| server.database_named(format!("{}_shop{i}", target.name))).collect();
     tenants.iter().for_each(|tenant| small_tables(tenant, TABLES));
-    (tenants, Job::of_fleet(server, &format!("{}_shop*", target.name), target, ""))
+    (tenants, Job::of_databases(server, &format!("{}_shop*", target.name), target, ""))
 }
 
 fn check(target: &Database, tenants: u64) -> Result<()> {
@@ -27,7 +27,7 @@ fn check(target: &Database, tenants: u64) -> Result<()> {
 
 impl Bench {
     /// This runs on two sandboxes, since a database of Babelfish takes seconds to create.
-    pub fn fleet(&self, count: u64) -> Result<()> {
+    pub fn many_databases(&self, count: u64) -> Result<()> {
         let servers = [Server::sandbox(), Server::sandbox()];
         let target = servers[1].database();
         let (_tenants, mut job) = tenants(&servers[0], count, &target);
@@ -44,16 +44,16 @@ impl Bench {
         Ok(())
     }
 
-    pub fn fleet_against_jobs(&self, count: u64) -> Result<()> {
+    pub fn one_job_against_many(&self, count: u64) -> Result<()> {
         let (shared, of_jobs) = (self.server.database(), self.server.database());
-        let (tenants, fleet) = tenants(&self.server, count, &shared);
+        let (tenants, many_databases) = tenants(&self.server, count, &shared);
         let one_by_one = || {
             tenants.iter().enumerate().try_fold(Cost::default(), |cost, (i, tenant)| {
                 let settings = format!("constants = {{ Tenant = '{}' }}\n[job]\ncontrol_table = 'Job{i}'", tenant.name);
                 anyhow::Ok(cost.then(self.run(&self.job(tenant, &of_jobs, &settings))?.0))
             })
         };
-        let turns = (0..=self.runs).map(|_| Ok((self.run(&fleet)?.0, one_by_one()?)));
+        let turns = (0..=self.runs).map(|_| Ok((self.run(&many_databases)?.0, one_by_one()?)));
         let (together, apart): (Vec<_>, Vec<_>) = turns.collect::<Result<_>>()?;
         check(&shared, count).and(check(&of_jobs, count))?;
         for (how, costs) in [("one job", together), ("a job for each, in turn", apart)] {

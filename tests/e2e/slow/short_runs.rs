@@ -1,6 +1,6 @@
 //! Repeated runs get there, however little time each has and wherever their links break.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
 use stagecopy_kit::Quality;
@@ -10,7 +10,7 @@ use crate::lab::{Lab, OLD, Outcome, Output, T, for_seeds};
 
 tests![
     a_key_check_that_outlasts_every_run_makes_its_deletes,
-    short_runs_keep_every_table_moving_and_end_equal,
+    random_short_runs_keep_every_table_moving_and_end_equal,
     a_cut_after_a_compare_drops_no_delete,
     a_cut_among_the_deletes_does_not_count_them_twice,
     a_batch_never_shrinks_to_nothing,
@@ -30,12 +30,12 @@ const DELETE: &str = "DELETE t FROM";
 
 /// A run whose time is up when it sends the first request that holds `words`. That chunk still ends.
 fn run_until(lab: &Lab, sandbox: &Sandbox, words: &str) -> Output {
-    let limit = Duration::from_millis(1200);
+    let limit = lab.time_limit(1.2);
     sandbox.before(words, move || {
-        std::thread::sleep(limit);
+        std::thread::sleep(limit.0);
         None
     });
-    let output = lab.json(&["run", "--max-time", &format!("{}ms", limit.as_millis())]);
+    let output = lab.json(&["run", "--max-time", &limit.to_string()]);
     assert!(matches!(output.code, Some(0 | 5)), "{}", output.stderr);
     output
 }
@@ -73,7 +73,7 @@ fn a_key_check_that_outlasts_every_run_makes_its_deletes(lab: &Lab) -> Outcome {
 }
 
 /// Long values make a compare's first ranges short, so that these tables take several chunks.
-fn short_runs_keep_every_table_moving_and_end_equal(lab: &Lab) -> Outcome {
+fn random_short_runs_keep_every_table_moving_and_end_equal(lab: &Lab) -> Outcome {
     lab.sandbox("make a request slow")?;
     for_seeds(lab, 2, |lab, rng| {
         let (sandbox, mut job) = (lab.server.sandbox.as_ref().unwrap(), format!("[job]\nworkers = {}\n", rng.u8(1..3)));
@@ -226,7 +226,7 @@ fn a_cut_in_the_log_of_a_short_run_is_still_exit_5(lab: &Lab) -> Outcome {
     lab.seed_many(30_000);
     lab.all_tables("[job]\nmax_read_rate = '20kB/s'");
     sandbox.before("INSERT INTO [dbo].[ProcessingLog]", || Some(Fault::CutBefore));
-    lab.json(&["run", "--max-time", "3s"]).exits(5).says(&["trying again"]);
+    lab.json(&["run", "--max-time", &lab.time_limit(3.0).to_string()]).exits(5).says(&["trying again"]);
     assert_eq!(lab.values("SELECT Outcome FROM LoadWindowControl"), "unfinished");
     Ok(())
 }
@@ -287,7 +287,7 @@ fn an_index_that_outlasts_a_run_holds_up_nothing(lab: &Lab) -> Outcome {
     lab.all_tables("load_column = 'LoadID'");
     for code in [0, 5] {
         sandbox.before("CREATE INDEX", || Some(Fault::Silence));
-        lab.json(&["run", "--max-time", "2s"]).exits(code);
+        lab.json(&["run", "--max-time", &lab.time_limit(2.0).to_string()]).exits(code);
     }
     lab.json(&["run", "--max-time", "1h"]).exits(0).says(&["takes longer to build than a run has"]);
     lab.run();
