@@ -142,7 +142,7 @@ impl WorkTable<'_> {
             script = format!(
                 "INSERT INTO {work} ({names}) SELECT {names} FROM (SELECT {named}, w.c1 AS staying, ROW_NUMBER() OVER (PARTITION BY w.c0 ORDER BY w.c0) AS n \
                  FROM {table} AS t JOIN {listed} AS w ON w.c0 = {hash} WHERE w.c1 > 0 AND {own}) AS a WHERE n <= staying;\n\
-                 SET @deleted = -@@ROWCOUNT;\nSET @inserted = @deleted;\n"
+                 SET @deleted = @deleted - @@ROWCOUNT;\nSET @inserted = @deleted;\n"
             );
         }
         script + &mapping.added.remove(&format!("{table} AS t WHERE {own} AND {hash} IN (SELECT c0 FROM {listed})"))
