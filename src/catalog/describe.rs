@@ -8,8 +8,8 @@ use super::{Catalog, Column, Index, Table, model::plain_alias};
 use crate::{
     server::{Server, UnfitQuery, scalar},
     sql::{
-        Collation, ColumnDef, Expression, Params, SqlType, names_in_plain_query, quote, read::computed_column,
-        same_name,
+        Collation, ColumnDef, ColumnName, Expression, Params, SqlType, names_in_plain_query, quote,
+        read::computed_column,
     },
 };
 
@@ -41,7 +41,7 @@ pub async fn describe(server: &Server, query: &str) -> Result<Vec<Column>> {
         let Some(name) = row.name.filter(|name| !name.is_empty() && name != "?column?") else {
             bail!(UnfitQuery::Unnamed(row.column_ordinal));
         };
-        ensure!(!columns.iter().any(|c| same_name(&c.def.name, &name)), UnfitQuery::NamedTwice(name));
+        ensure!(!columns.iter().any(|c| c.def.name == name), UnfitQuery::NamedTwice(name));
         // A CLR type has only a user type's name.
         let declared = row.system_type_name.or(row.user_type_name).unwrap_or_default();
         let base = dialect.type_of_expression(declared.split('(').next().unwrap_or_default());
@@ -49,7 +49,7 @@ pub async fn describe(server: &Server, query: &str) -> Result<Vec<Column>> {
         let scale = dialect.scale_of_expression(precision, row.scale.unwrap_or(0));
         let ty = SqlType::from_catalog(base, row.max_length.unwrap_or(-1), precision, scale);
         let collation = row.collation_name.filter(|_| ty.is_text()).and_then(|name| Collation::new(name, 0));
-        columns.push(ColumnDef { name, ty, collation, nullable: row.is_nullable, identity: false }.into());
+        columns.push(ColumnDef { name: name.into(), ty, collation, nullable: row.is_nullable, identity: false }.into());
     }
 
     let collations = columns.iter_mut().filter_map(|c| c.def.collation.as_mut()).collect_vec();
@@ -89,7 +89,7 @@ impl Table {
     pub async fn compute(
         &mut self,
         server: &Server,
-        expressions: impl Iterator<Item = &(String, Expression)>,
+        expressions: impl Iterator<Item = &(ColumnName, Expression)>,
     ) -> Result<()> {
         let list = expressions.map(|(name, text)| computed_column(name, &text.0)).join(", ");
         let query = format!("SELECT {list} FROM {}", self.name.quoted());
@@ -98,16 +98,19 @@ impl Table {
         for Column { def, .. } in described {
             // Whether an expression can be NULL depends on settings, and a key is checked anyway.
             let mut computed = Column { masked, ..ColumnDef { ty: def.ty.stored(), nullable: true, ..def }.into() };
-            match self.columns.iter_mut().find(|c| same_name(&c.def.name, &computed.def.name)) {
+            match self.columns.iter_mut().find(|c| c.def.name == computed.def.name) {
                 Some(plain) => {
                     (computed.id, computed.def.name) = (plain.id, plain.def.name.clone());
                     let alias = plain_alias(plain.id);
                     if plain.def.ty.is_moment() || plain.def.ty == SqlType::RowVersion {
                         self.plain_columns.push(ColumnDef { name: alias.clone(), ..plain.def.clone() });
                     }
-                    // An index is on the plain values, and says nothing of the computed ones.
+                    // An index is on the plain values, and says nothing of the computed ones. The spelling
+                    // counts, since a case-sensitive source can have both `a` and `A`.
                     let indexed = self.indexes.iter_mut().flat_map(|index| &mut index.columns);
-                    indexed.filter(|name| **name == plain.def.name).for_each(|name| *name = alias.clone());
+                    indexed
+                        .filter(|name| name.as_str() == plain.def.name.as_str())
+                        .for_each(|name| *name = alias.clone());
                     *plain = computed;
                 }
                 None => self.columns.push(computed),

@@ -7,7 +7,7 @@ use chrono::NaiveDateTime;
 use super::Tracking;
 use crate::{
     server::Dialect,
-    sql::{ColumnDef, Compression, ForeignKey, IndexDef, ObjectName, build::Builder, same_name},
+    sql::{ColumnDef, ColumnName, Compression, ForeignKey, IndexDef, ObjectName, build::Builder, same_name},
 };
 
 #[derive(Debug, Default)]
@@ -83,7 +83,7 @@ pub struct Table {
     pub other_indexes: Vec<String>,
     /// These indexes have a resumable build that is paused.
     pub paused_builds: Vec<String>,
-    pub partitioned_on: Option<String>,
+    pub partitioned_on: Option<ColumnName>,
     /// These are our own extended properties, by name.
     pub properties: BTreeMap<String, String>,
 }
@@ -129,7 +129,7 @@ pub struct Index {
     /// It stays as it was read, whatever a plan does to `columns`.
     pub def: IndexDef,
     pub compression: Compression,
-    pub columns: Vec<String>,
+    pub columns: Vec<ColumnName>,
     /// The PRIMARY KEY or UNIQUE constraint that owns the index.
     pub constraint: Option<KeyConstraint>,
     pub unique: bool,
@@ -142,6 +142,18 @@ pub struct Index {
     pub ordered: bool,
     /// It drops duplicates without an error.
     pub ignores_duplicates: bool,
+}
+
+/// These take names as the catalog spells them. In a case-sensitive database, an index on `a` is none on `A`.
+impl Index {
+    pub fn has_in_key(&self, column: &ColumnName) -> bool {
+        self.columns.iter().any(|name| name.as_str() == column.as_str())
+    }
+
+    /// Says whether its key is these columns, in this order.
+    pub fn has_key(&self, columns: &[ColumnName]) -> bool {
+        self.columns.iter().map(ColumnName::as_str).eq(columns.iter().map(ColumnName::as_str))
+    }
 }
 
 impl Column {
@@ -194,9 +206,10 @@ impl Database {
 }
 
 impl Table {
+    /// The exact spelling wins, since a case-sensitive database can have both `a` and `A`.
     pub fn column(&self, name: &str) -> Option<&Column> {
-        let exact = self.columns.iter().find(|c| c.def.name == name);
-        exact.or_else(|| self.columns.iter().find(|c| same_name(&c.def.name, name)))
+        let exact = self.columns.iter().find(|c| c.def.name.as_str() == name);
+        exact.or_else(|| self.columns.iter().find(|c| c.def.name == name))
     }
 
     /// The column as the source stores it, whatever expression is copied in its place.
@@ -207,24 +220,25 @@ impl Table {
     }
 
     /// The name that the source has for a column from [`Self::stored_column`].
-    pub fn name_of<'a>(&'a self, stored: &'a ColumnDef) -> &'a str {
+    pub fn name_of<'a>(&'a self, stored: &'a ColumnDef) -> &'a ColumnName {
         self.columns.iter().find(|c| plain_alias(c.id) == stored.name).map_or(&stored.name, |c| &c.def.name)
     }
 
-    pub fn rename_column(&mut self, old: &str, new: &str) {
+    /// `old` has to be spelt exactly, since a case-sensitive database can have both `a` and `A`.
+    pub fn rename_column(&mut self, old: &ColumnName, new: &ColumnName) {
         let in_indexes = self.indexes.iter_mut().flat_map(|index| &mut index.columns);
         let names = self.columns.iter_mut().map(|c| &mut c.def.name).chain(in_indexes).chain(&mut self.partitioned_on);
-        names.filter(|name| *name == old).for_each(|name| *name = new.to_owned());
+        names.filter(|name| name.as_str() == old.as_str()).for_each(|name| name.clone_from(new));
     }
 
     /// Returns the columns of the primary key, or else of a unique constraint, or none.
-    pub fn constrained_key(&self) -> &[String] {
+    pub fn constrained_key(&self) -> &[ColumnName] {
         self.indexes.iter().find(|index| index.constraint.is_some()).map_or(&[], |index| &index.columns)
     }
 
     /// Says whether no two rows can agree in all of these columns.
-    pub fn is_unique_on(&self, columns: &[impl AsRef<str>]) -> bool {
-        let listed = |name: &String| columns.iter().any(|column| same_name(column.as_ref(), name));
+    pub fn is_unique_on(&self, columns: &[ColumnName]) -> bool {
+        let listed = |name: &ColumnName| columns.contains(name);
         self.indexes.iter().any(|index| index.unique && !index.filtered && index.columns.iter().all(listed))
     }
 
@@ -234,7 +248,7 @@ impl Table {
             let covers = index.unique || index.columns.len() >= columns.len();
             // A memory-optimized index cannot be read backwards.
             let reversed = index.descending && self.special == Some(Special::MemoryOptimized);
-            covers && !reversed && index.columns.iter().zip(columns).all(|(a, b)| same_name(a, b))
+            covers && !reversed && index.columns.iter().zip(columns).all(|(a, b)| a == b)
         };
         self.indexes.iter().any(|index| index.ordered && !index.filtered && in_order(index))
     }
@@ -245,14 +259,13 @@ impl Table {
 
     /// Says whether the key of an index begins with these columns.
     pub fn has_index_on(&self, columns: &[&str]) -> bool {
-        let begins =
-            |key: &[String]| key.len() >= columns.len() && key.iter().zip(columns).all(|(a, b)| same_name(a, b));
+        let begins = |key: &[ColumnName]| key.len() >= columns.len() && key.iter().zip(columns).all(|(a, b)| a == b);
         self.indexes.iter().any(|index| !index.filtered && begins(&index.columns))
     }
 }
 
-pub(super) fn plain_alias(column_id: i64) -> String {
-    format!("stagecopy plain {column_id}")
+pub(super) fn plain_alias(column_id: i64) -> ColumnName {
+    format!("stagecopy plain {column_id}").into()
 }
 
 impl From<ColumnDef> for Column {

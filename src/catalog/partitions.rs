@@ -7,7 +7,7 @@ use super::{Table, views::index_kind};
 use crate::{
     server::Server,
     sql::{
-        IndexDef,
+        ColumnName, IndexDef,
         switch::{IndexKind, Twin, TwinIndex},
     },
 };
@@ -40,7 +40,7 @@ struct IndexRow {
 #[derive(Deserialize)]
 struct IndexColumnRow {
     index_id: i64,
-    name: String,
+    name: ColumnName,
     key_ordinal: u8,
     is_descending_key: bool,
     is_included_column: bool,
@@ -97,8 +97,9 @@ impl Partitioning {
         let partition_column = table.partitioned_on.clone()?;
         let index = |row: &IndexRow| {
             let parts = || parts.iter().filter(|part| part.index_id == row.index_id);
+            // In a case-sensitive database, `a` and `A` are two columns.
             let aligned = row.function_id == base.function_id
-                && parts().any(|part| part.partition_ordinal > 0 && part.name == partition_column);
+                && parts().any(|part| part.partition_ordinal > 0 && part.name.as_str() == partition_column.as_str());
             let compressed = partitions.iter().filter(|partition| {
                 partition.index_id == row.index_id
                     && matches!(partition.data_compression_desc.as_str(), "ROW" | "PAGE" | "COLUMNSTORE_ARCHIVE")

@@ -10,7 +10,10 @@ use serde::de::DeserializeOwned;
 use super::{Catalog, Column, Columnstore, Database, Index, KeyConstraint, Special, Table, Tracking, views::*};
 use crate::{
     server::{Connection, Dialect, Error, ResultSet, Server},
-    sql::{Collation, ColumnDef, Compression, ForeignKey, IndexDef, ObjectName, Params, Size, SqlType, build::Builder},
+    sql::{
+        Collation, ColumnDef, ColumnName, Compression, ForeignKey, IndexDef, ObjectName, Params, Size, SqlType,
+        build::Builder,
+    },
 };
 
 impl Catalog {
@@ -254,7 +257,7 @@ impl Parts {
         }
     }
 
-    fn column_name(&self, table: i64, column: i64) -> Option<String> {
+    fn column_name(&self, table: i64, column: i64) -> Option<ColumnName> {
         self.columns.of(table).find(|row| row.column_id == column).map(|row| row.name.clone())
     }
 

@@ -3,6 +3,8 @@
 use chrono::NaiveDateTime;
 use serde::Deserialize;
 
+use crate::sql::ColumnName;
+
 const PROPERTY: &str = "major_id, CAST(name AS nvarchar(128)) AS name, CAST(value AS nvarchar(4000)) AS value";
 const IS_OURS: &str = "class = 1 AND name LIKE N'stagecopy %'";
 
@@ -117,7 +119,7 @@ pub(super) struct ObjectRow {
 pub(super) struct ColumnRow {
     pub object_id: i64,
     pub column_id: i64,
-    pub name: String,
+    pub name: ColumnName,
     pub base_type: Option<String>,
     pub declared_type: Option<String>,
     pub max_length: Option<i64>,

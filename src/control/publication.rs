@@ -75,7 +75,8 @@ impl Publication<'_> {
         let name = params.bind(view::key(&view.name));
         let control = params.bind(self.0.table.quoted());
         let replaced = format!("({own}) OR (ViewName = {name}{})", overlap.format(""));
-        let [columns, values] = [columns, values].map(|list| list.iter().map(|item| format!(", {item}")).join(""));
+        let columns = columns.iter().map(|column| format!(", {column}")).join("");
+        let values = values.iter().map(|value| format!(", {value}")).join("");
         let kept = |column| {
             if is_continued {
                 format!("(SELECT MIN({column}) FROM {table} WHERE {replaced})")

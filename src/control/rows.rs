@@ -11,7 +11,7 @@ use crate::{
     plan::Planned,
     problem::{self, Problem},
     server::{ResultSet, Server, scalar},
-    sql::{ObjectName, Params, Row, same_name},
+    sql::{ColumnName, ObjectName, Params, Row},
     state::{ControlRow, ControlRows, SourceIdentity, State},
 };
 
@@ -177,7 +177,11 @@ impl Control {
     }
 
     /// Returns the tables in which a run has met a source column of this name, in any database, each with all its columns there.
-    pub async fn tables_with_column(&self, target: &Server, column: &str) -> Result<Vec<(ObjectName, Vec<String>)>> {
+    pub async fn tables_with_column(
+        &self,
+        target: &Server,
+        column: &ColumnName,
+    ) -> Result<Vec<(ObjectName, Vec<ColumnName>)>> {
         let mut params = Params::default();
         // In the state, a column that was met is a key with a number, and one that a setting names is a key with text.
         // The state's own words are keys too, and only reading it tells which this is.
@@ -191,9 +195,9 @@ impl Control {
         for row in target.connect().await?.rows(params.finish(query)).await? {
             let Ok(state) = State::parse(&scalar::<String>(&row[1])?, None) else { continue };
             let met = state.layout().source.iter().flat_map(|source| source.read.keys().chain(source.excluded.keys()));
-            let met = met.cloned().collect_vec();
+            let met = met.map(ColumnName::from).collect_vec();
             if let Ok(table) = scalar::<String>(&row[0])?.parse()
-                && met.iter().any(|name| same_name(name, column))
+                && met.contains(column)
             {
                 tables.push((table, met));
             }

@@ -16,7 +16,7 @@ use crate::{
     job::Job,
     plan::{PlannedMode, TablePlan},
     server::Server,
-    sql::{Compression, END_LOAD, ObjectName, Side, ddl, same_name},
+    sql::{ColumnName, Compression, END_LOAD, ObjectName, Side, ddl},
     survey::Survey,
 };
 
@@ -104,23 +104,22 @@ pub(super) fn about_cost(plan: &TablePlan, rows: u64, source: &Database, reader:
 
 /// An index holds the clustered key, and no other. Returns each stamp whose indexes all lack some columns of the
 /// table's key, with the key's columns. Only a locking read lists the keys first.
-fn stamps_without_the_key(plan: &TablePlan) -> Vec<(&str, Vec<&str>)> {
+fn stamps_without_the_key(plan: &TablePlan) -> Vec<(&ColumnName, Vec<&str>)> {
     let source = &plan.source;
     let mut lacking = Vec::new();
     if !plan.takes_locks || source.is_view {
         return lacking;
     }
-    let holds = |index: &Index, column: &str| {
-        let in_clustered =
-            source.indexes.iter().any(|its| its.clustered && its.columns.iter().any(|name| same_name(name, column)));
-        index.clustered || in_clustered || index.def.columns().any(|name| same_name(name, column))
+    let holds = |index: &Index, column: &ColumnName| {
+        let in_clustered = source.indexes.iter().any(|its| its.clustered && its.columns.contains(column));
+        index.clustered || in_clustered || index.def.columns().contains(column)
     };
-    let key = plan.mapping().key_columns().map(|c| c.source.name.as_str()).collect_vec();
+    let key = plan.mapping().key_columns().map(|c| &c.source.name).collect_vec();
     for stamp in plan.mode.stamps().iter().map(|stamp| source.name_of(stamp)) {
-        let own =
-            source.indexes.iter().filter(|index| !index.filtered && same_name(&index.columns[0], stamp)).collect_vec();
+        let own = source.indexes.iter().filter(|index| !index.filtered && index.columns[0] == *stamp).collect_vec();
         if !own.is_empty() && own.iter().all(|index| key.iter().any(|column| !holds(index, column))) {
-            lacking.push((stamp, key.iter().copied().filter(|column| !same_name(column, stamp)).collect()));
+            lacking
+                .push((stamp, key.iter().filter(|&&column| column != stamp).map(|column| column.as_str()).collect()));
         }
     }
     lacking

@@ -17,7 +17,7 @@ use crate::{
     report::Status,
     server::{ClockReading, scalar},
     shape::Records,
-    sql::{ObjectName, SqlType},
+    sql::{ColumnName, ObjectName, SqlType},
     state::{ControlRows, SourceIdentity},
     survey::Servers,
 };
@@ -109,8 +109,8 @@ pub async fn init(path: &Path, source: &str, target: &str, databases: Vec<String
 }
 
 fn entry(table: &Table) -> Entry {
-    let updated_at = usual_names::update_stamp(table).map(str::to_owned);
-    let inserted_at = usual_names::insert_stamp(table).map(str::to_owned);
+    let updated_at = usual_names::update_stamp(table).map(ColumnName::from);
+    let inserted_at = usual_names::insert_stamp(table).map(ColumnName::from);
     Entry { name: Pattern(table.name.clone()), settings: Settings { updated_at, inserted_at, ..Settings::default() } }
 }
 
@@ -125,8 +125,9 @@ async fn stated_settings<'a>(servers: &Servers, clock: &ClockReading, plan: &'a 
     let mut all = Vec::new();
     for (table, plan) in plan.runnable() {
         // The usual two names are found without a setting.
-        let unless =
-            |stamp: &Option<String>, usual: &str| stamp.clone().filter(|name| !name.eq_ignore_ascii_case(usual));
+        let unless = |stamp: &Option<ColumnName>, usual: &str| {
+            stamp.as_ref().filter(|&name| name != usual).map(ColumnName::to_string)
+        };
         let clock =
             if matches!(plan.mode, PlannedMode::Timestamp(_)) { guess_clock(servers, clock, plan).await } else { None };
         for (setting, value) in [
@@ -230,7 +231,8 @@ fn tables(
 fn entry_lines(plan: &TablePlan, stated: &[Stated]) -> Vec<String> {
     let own = stated.iter().filter(|one| *one.table == plan.source.name);
     let mut lines = own.map(|one| format!("{} = {}", one.setting, quoted(&one.value))).collect_vec();
-    let is_no_key = |name: &&str| plan.mapping().key_columns().all(|c| c.source.name != *name);
+    // A case-sensitive source can have a secret in `A` and its key in `a`.
+    let is_no_key = |name: &&str| plan.mapping().key_columns().all(|c| c.source.name.as_str() != *name);
     let secrets = usual_names::secrets(&plan.source).filter(is_no_key).map(quoted).join(", ");
     if !secrets.is_empty() {
         lines.push(format!("exclude_columns = [{secrets}]   # these look like secrets; delete this line to copy them"));

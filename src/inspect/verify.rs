@@ -46,6 +46,7 @@ pub struct TableVerification {
     /// A table with no key has these instead.
     pub missing_rows: Vec<String>,
     pub extra_rows: Vec<String>,
+    /// These are plain text, so that `a` and `A` of a case-sensitive source are both listed.
     pub columns: BTreeSet<String>,
     /// This says why a run would keep the extra rows.
     pub deletes_held: Option<String>,
@@ -168,9 +169,9 @@ impl Verifier<'_> {
                     None => tally(&mut found.missing, &mut found.missing_keys, key),
                     Some(_) => tally(&mut found.different, &mut found.different_keys, key),
                 }
-                found
-                    .columns
-                    .extend(change.columns.iter().flatten().map(|&c| source.mapping.columns[c].source.name.clone()));
+                found.columns.extend(
+                    change.columns.iter().flatten().map(|&c| source.mapping.columns[c].source.name.to_string()),
+                );
             }
             // The read that is under way ends with the comparison.
             if let (true, End::At(key)) = (self.pause.holds(), differences.end) {

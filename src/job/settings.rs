@@ -12,7 +12,7 @@ use super::{
     shaping::{ByColumn, Constant, OrOff, TargetColumn},
     suggest,
 };
-use crate::sql::{Condition, Expression, Literal, ObjectName, same_name};
+use crate::sql::{ColumnName, Condition, Expression, Literal, ObjectName};
 
 /// `[defaults]` or one `[[table]]`. What is `None` was not stated.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -27,11 +27,11 @@ pub struct Settings {
     #[serde(deserialize_with = "parsed")]
     pub mode: Option<Mode>,
     #[serde(deserialize_with = "columns")]
-    pub key: Option<Vec<String>>,
+    pub key: Option<Vec<ColumnName>>,
     #[serde(deserialize_with = "column")]
-    pub inserted_at: Option<String>,
+    pub inserted_at: Option<ColumnName>,
     #[serde(deserialize_with = "column")]
-    pub updated_at: Option<String>,
+    pub updated_at: Option<ColumnName>,
     #[serde(deserialize_with = "parsed")]
     pub clock: Option<Clock>,
     #[serde(deserialize_with = "parsed")]
@@ -48,19 +48,19 @@ pub struct Settings {
     pub restored: Option<Restored>,
     pub create: Option<bool>,
     #[serde(deserialize_with = "columns")]
-    pub exclude_columns: Option<Vec<String>>,
+    pub exclude_columns: Option<Vec<ColumnName>>,
     #[serde(rename = "where")]
     pub filter: Option<Condition>,
     #[serde(deserialize_with = "parsed")]
     pub triggers: Option<Triggers>,
     pub as_seen: Option<bool>,
     #[serde(deserialize_with = "column")]
-    pub tail_column: Option<String>,
+    pub tail_column: Option<ColumnName>,
     #[serde(deserialize_with = "parsed")]
     pub tail: Option<Tail>,
     pub group: Option<i32>,
     #[serde(deserialize_with = "columns")]
-    pub columns: Option<Vec<String>>,
+    pub columns: Option<Vec<ColumnName>>,
     pub rename: ByColumn<TargetColumn>,
     pub expressions: ByColumn<Expression>,
     pub constants: ByColumn<Constant>,
@@ -109,7 +109,7 @@ impl Settings {
     }
 
     pub fn excludes(&self, column: &str) -> bool {
-        let is_among = |names: &Vec<String>| names.iter().any(|name| same_name(name, column));
+        let is_among = |names: &Vec<ColumnName>| names.iter().any(|name| name == column);
         let is_asked_for = self.columns.as_ref().is_none_or(is_among) || self.expressions.get(column).is_some();
         !is_asked_for || self.exclude_columns.as_ref().is_some_and(is_among)
     }
@@ -121,7 +121,7 @@ impl Settings {
     }
 
     /// The name that a source column has in the target.
-    pub fn target_name<'a>(&'a self, column: &'a str) -> &'a str {
+    pub fn target_name<'a>(&'a self, column: &'a ColumnName) -> &'a ColumnName {
         self.rename.get(column).map_or(column, |name| &name.0)
     }
 
@@ -137,7 +137,7 @@ impl Settings {
         (self.deletes == Some(Deletes::Mark)).then_some(name)
     }
 
-    pub fn constants(&self) -> impl Iterator<Item = (&String, Literal)> {
+    pub fn constants(&self) -> impl Iterator<Item = (&ColumnName, Literal)> {
         self.constants.iter().map(|(name, constant)| (name, constant.in_database(&self.database)))
     }
 
@@ -155,7 +155,7 @@ impl Settings {
     }
 
     /// Lists the source's columns that the settings name, each with its setting.
-    pub fn named_columns(&self) -> impl Iterator<Item = (&'static str, &String)> {
+    pub fn named_columns(&self) -> impl Iterator<Item = (&'static str, &ColumnName)> {
         let stamps = [("updated_at", &self.updated_at), ("inserted_at", &self.inserted_at)];
         let stamps = stamps.into_iter().filter_map(|(setting, name)| Some((setting, name.as_ref()?)));
         let excluded = self.exclude_columns.iter().flatten().map(|name| ("exclude_columns", name));
@@ -418,11 +418,11 @@ fn patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Pattern>, D::Erro
     names(input)?.iter().map(|name| name.parse().map_err(D::Error::custom)).collect()
 }
 
-fn columns<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+fn columns<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<ColumnName>>, D::Error> {
     let names = names(input)?.into_iter().map(|name| TargetColumn::try_from(name).map_err(D::Error::custom));
     names.map(|name| Ok(name?.0)).collect::<Result<_, _>>().map(Some)
 }
 
-fn column<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+fn column<'de, D: Deserializer<'de>>(input: D) -> Result<Option<ColumnName>, D::Error> {
     Ok(Some(TargetColumn::deserialize(input)?.0))
 }

@@ -6,23 +6,23 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{DATABASE, pairs::expand};
-use crate::sql::{Literal, same_name, unquote};
+use crate::sql::{ColumnName, Literal, unquote};
 
 /// A setting with a value for each of some columns. Letter case does not count in their names.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "BTreeMap<String, T>")]
-pub struct ByColumn<T>(Vec<(String, T)>);
+pub struct ByColumn<T>(Vec<(ColumnName, T)>);
 
 impl<T> ByColumn<T> {
     pub fn get(&self, column: &str) -> Option<&T> {
-        self.0.iter().find(|(name, _)| same_name(name, column)).map(|(_, value)| value)
+        self.0.iter().find(|(name, _)| name == column).map(|(_, value)| value)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(String, T)> {
+    pub fn iter(&self) -> impl Iterator<Item = &(ColumnName, T)> {
         self.0.iter()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
+    pub fn names(&self) -> impl Iterator<Item = &ColumnName> {
         self.0.iter().map(|(name, _)| name)
     }
 
@@ -62,14 +62,14 @@ impl<T> TryFrom<BTreeMap<String, T>> for ByColumn<T> {
 /// The name of a column that we may have to create.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub struct TargetColumn(pub String);
+pub struct TargetColumn(pub ColumnName);
 
 impl FromStr for TargetColumn {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let name = Some(unquote(text)).filter(|name| (1..=128).contains(&name.trim().encode_utf16().count()));
-        name.map(Self).ok_or_else(|| "a column's name has 1 to 128 characters".to_owned())
+        name.map(|name| Self(name.into())).ok_or_else(|| "a column's name has 1 to 128 characters".to_owned())
     }
 }
 

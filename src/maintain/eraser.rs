@@ -13,7 +13,7 @@ use crate::{
     report::Terminal,
     server::{Error, Server, retrying, scalar},
     shape::{Erasure, Holding, Leaving, RecordEnd},
-    sql::{ForeignKey, ObjectName, Statement, ddl, erase::OwnedRows},
+    sql::{ColumnName, ForeignKey, ObjectName, Statement, ddl, erase::OwnedRows},
     state::State,
     transfer::MAX_LIVE_ROWS,
 };
@@ -273,12 +273,12 @@ fn dropped_whole<'a>(erasure: &'a Erasure, catalog: &'a Catalog) -> impl Iterato
 }
 
 /// Returns a column of the foreign key that can be emptied in many rows.
-fn loose_column<'a>(catalog: &Catalog, key: &'a ForeignKey, rows: &OwnedRows) -> Option<&'a String> {
+fn loose_column<'a>(catalog: &Catalog, key: &'a ForeignKey, rows: &OwnedRows) -> Option<&'a ColumnName> {
     let table = catalog.table(&key.child)?;
     key.child_columns.iter().find(|name| {
-        let is_constant = rows.constants.iter().any(|(column, _)| column.name == **name);
-        let is_unique =
-            table.indexes.iter().any(|index| index.unique && !index.filtered && index.columns.contains(name));
+        // Both names are the catalog's, and in a case-sensitive target `a` and `A` are two columns.
+        let is_constant = rows.constants.iter().any(|(column, _)| column.name.as_str() == name.as_str());
+        let is_unique = table.indexes.iter().any(|index| index.unique && !index.filtered && index.has_in_key(name));
         table.column(name).is_some_and(|column| column.def.nullable && !column.generated) && !is_constant && !is_unique
     })
 }

@@ -4,7 +4,7 @@ use crate::{
     catalog::Table,
     job::suggest,
     problem::{self, Problem},
-    sql::{ColumnDef, Size, SqlType, same_name},
+    sql::{ColumnDef, ColumnName, Size, SqlType},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,12 +22,14 @@ pub enum KeyOrigin {
 pub fn find_key(
     table: &Table,
     columns: &[&ColumnDef],
-    stated: Option<&[String]>,
-    earlier: &[String],
+    stated: Option<&[ColumnName]>,
+    earlier: &[ColumnName],
     try_plain_id: bool,
-) -> Result<(Vec<String>, KeyOrigin), Problem> {
-    let copied = |name: &String| {
-        let found = table.column(name).and_then(|found| columns.iter().position(|c| c.name == found.def.name));
+) -> Result<(Vec<ColumnName>, KeyOrigin), Problem> {
+    // A case-sensitive source can have both `a` and `A`, so a column that has been found goes by its exact spelling.
+    let position = |name: &ColumnName| columns.iter().position(|c| c.name.as_str() == name.as_str());
+    let copied = |name: &ColumnName| {
+        let found = table.column(name).and_then(|found| position(&found.def.name));
         let Some(i) = found else {
             let hint = suggest(name, columns.iter().map(|c| &c.name));
             return Err(problem::names::column_not_copied("key column", name, &hint));
@@ -38,11 +40,9 @@ pub fn find_key(
             ty => Err(problem::keys::unsortable(name, ty)),
         }
     };
-    let all_copied = |names: &[String]| names.iter().map(copied).collect::<Result<Vec<_>, _>>();
+    let all_copied = |names: &[ColumnName]| names.iter().map(copied).collect::<Result<Vec<_>, _>>();
     if let Some(stated) = stated {
-        if let Some((_, twice)) =
-            stated.iter().enumerate().find(|(i, name)| stated[..*i].iter().any(|other| same_name(other, name)))
-        {
+        if let Some((_, twice)) = stated.iter().enumerate().find(|(i, name)| stated[..*i].contains(name)) {
             return Err(problem::keys::listed_twice(twice));
         }
         return Ok((all_copied(stated)?, if stated.is_empty() { KeyOrigin::None } else { KeyOrigin::Stated }));
@@ -50,8 +50,8 @@ pub fn find_key(
     let unique = table.indexes.iter().filter(|index| index.unique && !index.filtered);
     let enforced = unique
         .filter_map(|index| all_copied(&index.columns).ok())
-        .find(|key| columns.iter().all(|c| !c.nullable || !key.contains(&c.name)));
-    Ok(match (enforced, all_copied(&["ID".to_owned()])) {
+        .find(|key| key.iter().filter_map(position).all(|i| !columns[i].nullable));
+    Ok(match (enforced, all_copied(&["ID".into()])) {
         (Some(key), _) => (key, KeyOrigin::Index),
         // Without its key the table would be reloaded whole, which wipes the target's own columns.
         (None, _) if !earlier.is_empty() => {

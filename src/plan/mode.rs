@@ -4,7 +4,7 @@ use crate::{
     catalog::{Database, Table, Tracking},
     job::{Clock, Deletes, Mode, Settings, Tail, suggest},
     problem::{self, Problem},
-    sql::{ColumnDef, SqlType, TableMapping},
+    sql::{ColumnDef, ColumnName, SqlType, TableMapping},
     state::Watermark,
 };
 
@@ -161,9 +161,11 @@ fn tracked(table: &Table, mapping: &TableMapping, source: &Database) -> Result<T
     let Some(tracking) = table.tracking else {
         return Err(problem::modes::not_tracked(&source.name, &table.name));
     };
-    let key: Vec<_> = mapping.key_columns().map(|c| &c.source.name).collect();
-    let is_primary_key =
-        |columns: &[String]| columns.len() == key.len() && columns.iter().all(|column| key.contains(&column));
+    // In a case-sensitive source, a key on `a` is none on `A`.
+    let key: Vec<_> = mapping.key_columns().map(|c| c.source.name.as_str()).collect();
+    let is_primary_key = |columns: &[ColumnName]| {
+        columns.len() == key.len() && columns.iter().all(|column| key.contains(&column.as_str()))
+    };
     if source.read_only {
         Err(problem::modes::tracking_on_secondary())
     } else if !table.indexes.iter().any(|index| index.primary && is_primary_key(&index.columns)) {

@@ -10,7 +10,7 @@ use crate::{
     job::Job,
     problem::Refusal,
     shape::{Change, RecordVersion, Records},
-    sql::{ColumnDef, IndexDef, ObjectName, SqlType},
+    sql::{ColumnDef, ColumnName, IndexDef, ObjectName, SqlType},
     state::{ControlRow, ControlRows, HistoryRange, Property, Record, RecordPlace, ShapeHolder, SourceIdentity, State},
 };
 
@@ -134,7 +134,7 @@ impl Target {
                 assert!(table.column(&from).is_some() && table.column(&to).is_none(), "{change:?}");
                 table.rename_column(&from, &to);
                 for index in &mut table.indexes {
-                    index.def = IndexDef::ascending(index.columns.iter().map(String::as_str));
+                    index.def = IndexDef::ascending(index.columns.iter().map(ColumnName::as_str));
                 }
             }
             Change::DropColumn { table, column } => {
@@ -159,7 +159,7 @@ impl Target {
         let names = bracketed(statement);
         match (statement.split(' ').next(), &names[..]) {
             (Some("CREATE"), [index, schema, table, columns @ ..]) => {
-                self.add_index(&ObjectName::new(schema, table), index, columns.to_vec())
+                self.add_index(&ObjectName::new(schema, table), index, columns.iter().map_into().collect())
             }
             (Some("DROP"), [index, schema, table]) => self.drop_index(&ObjectName::new(schema, table), index),
             _ => assert!(statement.starts_with("UPDATE STATISTICS"), "{statement}"),
@@ -167,9 +167,8 @@ impl Target {
     }
 
     /// A primary key keeps its columns from any change, and other indexes from a change of type.
-    fn assert_is_free(&mut self, table: &ObjectName, column: &str, changes_type: bool) {
-        let is_in_the_way =
-            |index: &&Index| (index.primary || changes_type) && index.columns.iter().any(|name| name == column);
+    fn assert_is_free(&mut self, table: &ObjectName, column: &ColumnName, changes_type: bool) {
+        let is_in_the_way = |index: &&Index| (index.primary || changes_type) && index.columns.contains(column);
         let index = self.table(table).indexes.iter().find(is_in_the_way);
         assert!(index.is_none(), "{index:?} has {column}");
     }
@@ -212,11 +211,11 @@ impl Target {
             .insert(0, Index { columns, constraint, primary, unique: true, ordered: true, ..Index::default() });
     }
 
-    fn add_index(&mut self, table: &ObjectName, name: &str, columns: Vec<String>) {
+    fn add_index(&mut self, table: &ObjectName, name: &str, columns: Vec<ColumnName>) {
         let table = self.table(table);
         assert!(columns.iter().all(|name| table.column(name).is_some()), "{columns:?}");
         assert!(name.starts_with("IX") || table.indexes.iter().all(|index| index.name != name));
-        let def = IndexDef::ascending(columns.iter().map(String::as_str));
+        let def = IndexDef::ascending(columns.iter().map(ColumnName::as_str));
         table.indexes.push(Index { name: name.to_owned(), def, columns, ..Index::default() });
     }
 

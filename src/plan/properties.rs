@@ -7,7 +7,7 @@ use super::{TablePlan, model::Target};
 use crate::{
     catalog::{Column, Index, Table},
     job::Job,
-    sql::{ColumnDef, IndexDef, Size::*, SqlType, SqlType::*},
+    sql::{ColumnDef, ColumnName, IndexDef, Size::*, SqlType, SqlType::*},
 };
 
 const COLUMNS: [&str; 3] = ["A", "B", "C"];
@@ -46,7 +46,7 @@ fn source_table(families: &[usize], rng: &mut Rng) -> Table {
     let index = |columns: &[&str]| Index {
         name: columns.concat(),
         def: IndexDef::ascending(columns.iter().copied()),
-        columns: columns.iter().map(|&name| name.to_owned()).collect(),
+        columns: columns.iter().map(ColumnName::from).collect(),
         ordered: true,
         ..Index::default()
     };

@@ -10,7 +10,7 @@ use crate::{
     job::{Job, Pattern, Settings, suggest},
     problem::{self, Code, Problem},
     shape::Records,
-    sql::ObjectName,
+    sql::{ColumnName, ObjectName},
     state::{ControlRow, ControlRows, ShapeHolder, SourceIdentity},
 };
 
@@ -34,7 +34,7 @@ pub struct Request<'a> {
     /// Tables whose plain `ID` column proved not to be a key.
     pub without_plain_id: &'a [ObjectName],
     /// The settings name these columns, and other databases of the job have them in these tables.
-    pub columns_elsewhere: &'a [(ObjectName, String)],
+    pub columns_elsewhere: &'a [(ObjectName, ColumnName)],
     /// Other databases of the job have these tables, so a command may name one that this database lacks.
     pub tables_elsewhere: &'a [ObjectName],
 }

@@ -20,7 +20,7 @@ use crate::{
     shape::{Destination, Diff, KeyChange, Neighbours, RecordUpdate, ShapeChanges, by_hand},
     sql::{
         ColumnDef, ColumnMapping, ColumnName, Compression, Key, ObjectName, RowHash, Side, Size, SqlType, TableMapping,
-        has_subquery, quote, read::Selection, same_name,
+        has_subquery, quote, read::Selection,
     },
     state::{
         Claim, Filling, HistoryRange, Layout, Owner, Renames, Reporting, Rules, Shaping, SourceShape, SourceTable,
@@ -101,7 +101,8 @@ impl TablePlan {
         let is_read = |stamp: &&ColumnDef| !settings.excludes(source.name_of(stamp)) || mode.stamps().contains(stamp);
         let insert_stamp = insert_stamp(source, settings)?.filter(is_read).filter(|_| !job.snapshot).cloned();
         let read = mapping.columns.iter().map(|c| &c.source).chain(mode.stamps()).chain(&insert_stamp);
-        mapping.visible = read.map(|c| c.name.clone()).unique().collect();
+        // A case-sensitive source can have both `a` and `A`.
+        mapping.visible = read.map(|c| &c.name).unique_by(|name| name.as_str()).cloned().collect();
         let plain = source.plain_columns.iter().map(|plain| (plain.name.clone(), quote(source.name_of(plain))));
         mapping.expressions.extend(plain);
         mapping.expressions.extend(padded_again(&mapping, source, target.as_ref()));
@@ -186,12 +187,12 @@ impl TablePlan {
     pub fn layout(&self, history_range: HistoryRange) -> Layout {
         let ids = |excluded: bool| {
             let columns = self.source.columns.iter().filter(|c| self.settings.excludes(&c.def.name) == excluded);
-            columns.map(|c| (c.def.name.clone(), c.id)).collect()
+            columns.map(|c| (c.def.name.to_string(), c.id)).collect()
         };
         let source = SourceTable {
             object_id: self.source.id,
             altered: self.source.defined.filter(|_| self.source.is_view),
-            key: self.mapping().key_columns().map(|c| c.source.name.clone()).collect(),
+            key: self.mapping().key_columns().map(|c| c.source.name.to_string()).collect(),
             read: ids(false),
             excluded: ids(true),
             earlier_objects: self.earlier_objects(),
@@ -202,8 +203,7 @@ impl TablePlan {
             .flat_map(|layout| layout.shaping.idle_expressions.iter().chain(&layout.shaping.expressions));
         let idle = computed.filter(|(name, _)| self.mapping().source_position(name).is_none());
         let idle_expressions = idle.map(|(name, hash)| (name.clone(), hash.clone())).collect();
-        let columns =
-            self.mapping().columns.iter().map(|c| (&c.target.name).into()).chain(self.lost_columns().cloned());
+        let columns = self.mapping().columns.iter().map(|c| c.target.name.clone()).chain(self.lost_columns().cloned());
         let still_left = self.earlier.iter().flat_map(|layout| &layout.left_columns).filter(|name| self.is_idle(name));
         let left_columns =
             still_left.chain(self.newly_excluded().filter(|name| self.is_idle(name))).cloned().collect_vec();
@@ -326,10 +326,10 @@ impl TablePlan {
 
     /// Says whether the target can find a range of this column's values without a scan.
     pub fn target_seeks(&self, column: usize) -> bool {
-        let name = self.mapping().columns[column].target.name.as_str();
+        let name = &self.mapping().columns[column].target.name;
         let leads = |index: &Index| {
             let mut varying = index.columns.iter().skip_while(|name| self.mapping().added.is_constant(name));
-            index.ordered && !index.filtered && varying.next().is_some_and(|first| same_name(first, name))
+            index.ordered && !index.filtered && varying.next() == Some(name)
         };
         self.target.iter().flat_map(|table| &table.indexes).any(leads)
     }
@@ -403,7 +403,7 @@ impl TablePlan {
     /// Of the columns that were once copied, those that only the target still has.
     fn lost_columns(&self) -> impl Iterator<Item = &ColumnName> {
         let is_fed =
-            |name: &ColumnName| self.source.columns.iter().any(|c| *name == self.settings.target_name(&c.def.name));
+            |name: &ColumnName| self.source.columns.iter().any(|c| name == self.settings.target_name(&c.def.name));
         let copied = self.earlier.iter().flat_map(|layout| &layout.columns);
         copied.filter(move |name| self.is_idle(name) && !is_fed(name) && !self.newly_excluded().contains(name))
     }
@@ -543,11 +543,13 @@ fn reads_snapshot(request: &Request, source: &Table, mapping: &TableMapping) -> 
 }
 
 /// A column that was made under `ANSI_PADDING OFF` has lost its padding. Its copy has it again, and so must its sums.
-fn padded_again(mapping: &TableMapping, source: &Table, target: Option<&Table>) -> Vec<(String, String)> {
+fn padded_again(mapping: &TableMapping, source: &Table, target: Option<&Table>) -> Vec<(ColumnName, String)> {
     let trims = |table: Option<&Table>, name: &str| table.and_then(|table| table.column(name)).is_some_and(|c| c.trims);
     let is_fixed =
         |c: &&ColumnMapping| matches!(c.source.ty, SqlType::Char(Size::Fixed(_)) | SqlType::Binary(Size::Fixed(_)));
-    let is_plain = |c: &&ColumnMapping| mapping.expressions.iter().all(|(name, _)| *name != c.source.name);
+    // In a case-sensitive source, the expression for `a` does not stand for `A`.
+    let is_plain =
+        |c: &&ColumnMapping| mapping.expressions.iter().all(|(name, _)| name.as_str() != c.source.name.as_str());
     let columns = mapping.columns.iter().filter(is_fixed).filter(is_plain);
     let trimmed = columns.filter(|c| trims(Some(source), &c.source.name) && !trims(target, &c.target.name));
     trimmed.map(|c| (c.source.name.clone(), format!("CAST({} AS {})", quote(&c.source.name), c.source.ty))).collect()
@@ -565,7 +567,7 @@ fn before_changes(
     let fills = changes.fills.iter().chain(state.iter().flat_map(|state| state.fills()));
     let is_unfilled = |name: &str| fills.clone().any(|fill| fill.with == Filling::Constant && fill.column == name);
     for column in mapping.columns.iter_mut().map(|c| &mut c.target).chain(&mut mapping.added.deleted_column) {
-        column.name = changes.renames.old_name(&column.name).to_string();
+        column.name = changes.renames.old_name(&column.name);
     }
     mapping.added.constants.retain(|(column, _)| has(&column.name) && !is_unfilled(&column.name));
     mapping.added.deleted_column.take_if(|column| !has(&column.name));

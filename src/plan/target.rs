@@ -44,14 +44,14 @@ impl TargetPlan {
 
         let columns = table.columns.iter().filter(|c| !settings.excludes(&c.def.name)).collect_vec();
         let earlier_key = match earlier.as_ref().and_then(|layout| layout.source.as_ref()) {
-            Some(source) if held.is_some() => &source.key[..],
-            _ => &[],
+            Some(source) if held.is_some() => source.key.iter().map(ColumnName::from).collect(),
+            _ => Vec::new(),
         };
         let is_copied =
             |c: &&&Column| !is_left_to_target(c, settings.target_name(&c.def.name), held, settings.creates());
         let candidates = columns.iter().filter(is_copied).map(|c| &c.def).collect_vec();
         let try_plain_id = !request.without_plain_id.contains(&table.name);
-        let (key, key_origin) = find_key(table, &candidates, settings.key.as_deref(), earlier_key, try_plain_id)?;
+        let (key, key_origin) = find_key(table, &candidates, settings.key.as_deref(), &earlier_key, try_plain_id)?;
 
         let source = Source { table, columns: &columns, key: &key };
         let (source_shape, remarks) = source.shape(settings, earlier.as_ref(), held);
@@ -73,7 +73,7 @@ impl TargetPlan {
             state,
             earlier: earlier.as_ref(),
             view_of_another_target: of_another_target.and_then(|state| state.layout().reporting.view.as_ref()),
-            key_has_moved: key_origin == KeyOrigin::Index && !table.is_unique_on(earlier_key),
+            key_has_moved: key_origin == KeyOrigin::Index && !table.is_unique_on(&earlier_key),
         };
         let mut diff = diff(&actual, &desired)?;
         diff.changes.remarks.extend(remarks);

@@ -18,7 +18,7 @@ fn table(name: &str, columns: &str) -> Table {
     for (id, words) in (1..).zip(columns.split(", ").map(|column| column.split(' ').collect_vec())) {
         let ty = SqlType::from_catalog(words[1], -1, 0, 0);
         let def = ColumnDef {
-            name: words[0].to_owned(),
+            name: words[0].into(),
             ty,
             collation: None,
             nullable: words.contains(&"null"),
@@ -42,9 +42,9 @@ fn catalog(name: &str, tables: Vec<Table>, references: &[(&str, &str)]) -> Catal
     let key = |(child, parent): &(&str, &str)| ForeignKey {
         name: format!("{child}_{parent}"),
         child: child.parse().unwrap(),
-        child_columns: vec!["ID".to_owned()],
+        child_columns: vec!["ID".into()],
         parent: parent.parse().unwrap(),
-        parent_columns: vec!["ID".to_owned()],
+        parent_columns: vec!["ID".into()],
         trusted: true,
         actions: [0, 0],
     };
@@ -207,7 +207,7 @@ fn an_index_that_drops_duplicates_is_refused_unless_it_is_on_the_key() {
     for (column, is_refused) in [("B", true), ("A", false)] {
         let source = table("T", "A int key, B int");
         let mut target = table("T", "A int key, B int");
-        let columns = vec![column.to_owned()];
+        let columns = vec![column.into()];
         target.indexes.push(Index { columns, unique: true, ignores_duplicates: true, ..Index::default() });
         let refusal = plan_table(source, Some(target), "").err();
         assert_eq!(refusal.is_some_and(|why| why.contains("IGNORE_DUP_KEY")), is_refused, "{column}");
@@ -243,12 +243,7 @@ fn a_paused_build_goes_first_or_is_given_up() {
         let mut target = table("T", "ID int key, A int, B int");
         for (name, column) in [("ByA", "A"), ("ByB", "B")] {
             let def = IndexDef::ascending([column]);
-            source.indexes.push(Index {
-                name: name.to_owned(),
-                def,
-                columns: vec![column.to_owned()],
-                ..Index::default()
-            });
+            source.indexes.push(Index { name: name.to_owned(), def, columns: vec![column.into()], ..Index::default() });
         }
         target.paused_builds = paused.to_vec();
         let mut target = catalog("target", vec![target], &[]);

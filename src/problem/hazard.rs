@@ -1,7 +1,7 @@
 //! What a run would destroy and could not bring back from the source. The user can accept each with `reload`.
 
 use super::{Action, Code, Problem, Refusal};
-use crate::sql::ObjectName;
+use crate::sql::{ColumnName, ObjectName};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Hazard {
@@ -14,31 +14,31 @@ pub enum Hazard {
     TargetMoved(String),
     /// An expression has its column emptied. Past loads, or rows that the source lacks, have values in it.
     PlainValues {
-        column: String,
+        column: ColumnName,
         /// This is the hash of the expression, since the user accepts that one and no other.
         expression: String,
     },
     /// The same, where the old values were computed too and the new ones have another type.
-    VersionsRetyped(String),
+    VersionsRetyped(ColumnName),
     /// The same, where the column gets another type in a table that the job's databases share.
     RetypedForAll {
-        column: String,
+        column: ColumnName,
         expression: String,
     },
     /// The same for the rows of these retired databases, which no run compares any more.
     RetiredValues {
-        column: String,
+        column: ColumnName,
         databases: Vec<String>,
     },
     /// The expression that hid one column stands under another name now.
     MaskMoved {
-        column: String,
-        to: String,
+        column: ColumnName,
+        to: ColumnName,
     },
     /// An expression would add a column whose name looks like a slip for that of the column which it reads.
     MaskMisspelt {
-        column: String,
-        name: String,
+        column: ColumnName,
+        name: ColumnName,
     },
     /// The job has copied the table under another name, with settings that have kept this from being copied.
     TableRenamed {
@@ -46,14 +46,14 @@ pub enum Hazard {
         withheld: String,
     },
     ExcludedValues {
-        column: String,
+        column: ColumnName,
         table: ObjectName,
         /// These retired databases have values in it too.
         retired: Vec<String>,
     },
     /// The column had values before it had an expression of ours.
-    UnknownValues(String),
-    ForeignColumn(String),
+    UnknownValues(ColumnName),
+    ForeignColumn(ColumnName),
     /// These are the columns of the new key.
     KeyMoved(String),
     /// Without a key all rows are written anew, and these columns are not among the copied ones.

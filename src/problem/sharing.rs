@@ -2,8 +2,10 @@
 //!
 //! Another job is known by its control table. No command is advised for it, since its job file is not known here.
 
+use itertools::Itertools;
+
 use super::{Action, Code, Problem};
-use crate::sql::ObjectName;
+use crate::sql::{ColumnName, ObjectName};
 
 pub fn target_is_a_history(target: &ObjectName, of: &ObjectName) -> Problem {
     Problem::new(Code::TargetClaimed, format!("its target {target} is the history of {of}"))
@@ -101,10 +103,10 @@ pub fn constant_too_long(constant: &str, most: u16) -> Problem {
     .advise("Shorten it")
 }
 
-pub fn key_lacks_constants(held: &[String], wanted: &str) -> Problem {
+pub fn key_lacks_constants(held: &[ColumnName], wanted: &str) -> Problem {
     let facts = format!(
         "the target's primary key ({}) lacks the constants, so two sources could not have the same key",
-        held.join(", ")
+        held.iter().join(", ")
     );
     Problem::new(Code::ConstantUnfit, facts)
         .advise("If another job has just got its constants, let its runs finish first")

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
+
 use super::{Code, Problem};
-use crate::sql::{ObjectName, SqlType};
+use crate::sql::{ColumnName, ObjectName, SqlType};
 
 pub fn missing(target: &ObjectName) -> Problem {
     Problem::new(Code::TargetMustChange, format!("the target has no table {target}"))
@@ -37,10 +39,13 @@ pub fn is_special(target: &ObjectName, kind: impl Display) -> Problem {
         .advise("Name an ordinary table as the target")
 }
 
-pub fn ignores_duplicates(columns: &[String]) -> Problem {
+pub fn ignores_duplicates(columns: &[ColumnName]) -> Problem {
     Problem::new(
         Code::TargetUnfit,
-        format!("the target's index on {} has IGNORE_DUP_KEY, which drops rows without an error", columns.join(", ")),
+        format!(
+            "the target's index on {} has IGNORE_DUP_KEY, which drops rows without an error",
+            columns.iter().join(", ")
+        ),
     )
     .advise("Turn that option off")
 }

@@ -68,7 +68,7 @@ fn add_constants(added: &AddedColumns, table: &Table, earlier: Option<&Shaping>,
     for (column, _) in &added.constants {
         let nullable = ColumnDef { nullable: true, ..column.clone() };
         changes.ddl.extend(table.column(&column.name).is_none().then(|| Change::add_column(&table.name, &nullable)));
-        let is_new = earlier.is_some_and(|shape| !shape.constants.contains_key(&(&column.name).into()));
+        let is_new = earlier.is_some_and(|shape| !shape.constants.contains_key(&column.name));
         changes.fills.extend(is_new.then(|| Fill::new(&table.name, &column.name, Filling::Constant)));
     }
 }

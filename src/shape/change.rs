@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::{
     server::Dialect,
-    sql::{ColumnDef, Compression, ObjectName, Size, SqlType, Statement, build, ddl, view},
+    sql::{ColumnDef, ColumnName, Compression, ObjectName, Size, SqlType, Statement, build, ddl, view},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,7 +19,7 @@ pub enum Change {
     /// The table has just been created, and so has no rows to index.
     IndexNewTable {
         table: ObjectName,
-        column: String,
+        column: ColumnName,
         is_clustered: bool,
     },
     /// The column allows NULL, so no row is touched.
@@ -34,12 +34,12 @@ pub enum Change {
     },
     RenameColumn {
         table: ObjectName,
-        from: String,
-        to: String,
+        from: ColumnName,
+        to: ColumnName,
     },
     DropColumn {
         table: ObjectName,
-        column: String,
+        column: ColumnName,
     },
     DropKey {
         table: ObjectName,
@@ -73,11 +73,11 @@ pub enum Change {
     CreateLoads(ObjectName),
     AddConstantToLoads {
         loads: ObjectName,
-        column: String,
+        column: ColumnName,
     },
     IndexLoads {
         loads: ObjectName,
-        key: Vec<String>,
+        key: Vec<ColumnName>,
     },
 }
 
@@ -121,7 +121,9 @@ impl Change {
             Self::AlterView { view, query } => dialect.alter_view(view, query),
             Self::CreateLoads(loads) => view::create_loads(loads),
             Self::AddConstantToLoads { loads, column } => view::add_constant(loads, column),
-            Self::IndexLoads { loads, key } => ddl::ensure_index(loads, &key.iter().map(String::as_str).collect_vec()),
+            Self::IndexLoads { loads, key } => {
+                ddl::ensure_index(loads, &key.iter().map(ColumnName::as_str).collect_vec())
+            }
         }
     }
 
@@ -133,7 +135,7 @@ impl Change {
     }
 
     /// Returns the column of this table that is altered, renamed or dropped, by the name that it has until then.
-    pub fn column_of(&self, wanted: &ObjectName) -> Option<&str> {
+    pub fn column_of(&self, wanted: &ObjectName) -> Option<&ColumnName> {
         match self {
             Self::AlterColumn { table, from: ColumnDef { name, .. }, .. }
             | Self::RenameColumn { table, from: name, .. }

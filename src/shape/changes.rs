@@ -4,7 +4,7 @@ use super::Change;
 use crate::{
     problem::Hazard,
     server::Dialect,
-    sql::build::Build,
+    sql::{ColumnName, build::Build},
     state::{Ask, Fill, Renames},
 };
 
@@ -41,7 +41,7 @@ pub struct ShapeChanges {
 #[derive(Debug, Clone)]
 pub struct Emptied {
     /// This is its name in the target, after the renames.
-    pub column: String,
+    pub column: ColumnName,
     /// This is the hash of the new expression, or empty if there is none.
     pub expression: String,
     pub was_computed: bool,

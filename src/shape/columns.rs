@@ -6,7 +6,7 @@ use super::{Change, wire::map_to_wire};
 use crate::{
     catalog::{Column, Database, Table},
     problem::{self, Problem, Refusal},
-    sql::{ColumnDef, ColumnMapping, ColumnName, SqlType, same_name},
+    sql::{ColumnDef, ColumnMapping, ColumnName, SqlType},
 };
 
 #[derive(Debug, Default)]
@@ -53,15 +53,16 @@ pub fn map_columns(
             Err(problem) => problems.push(problem),
         }
     }
-    for twice in mapped.columns.iter().map(|c| &c.target.name).duplicates() {
+    // A case-sensitive target takes `a` and `A` as two columns.
+    for twice in mapped.columns.iter().map(|c| c.target.name.as_str()).duplicates() {
         problems.push(problem::columns::two_match_one(twice));
     }
     for (table, Column { def, generated, has_default, .. }) in
         target.iter().flat_map(|t| t.columns.iter().map(move |c| (t, c)))
     {
         let filled = def.nullable || def.identity || *generated || *has_default;
-        if !filled && !columns.iter().any(|c| same_name(&c.def.name, &def.name)) {
-            if may_alter && database.dialect.alters_nullability() && once_copied.iter().any(|name| *name == def.name) {
+        if !filled && !columns.iter().any(|c| c.def.name == def.name) {
+            if may_alter && database.dialect.alters_nullability() && once_copied.contains(&def.name) {
                 mapped.changes.push(Change::set_nullable(&table.name, def, true));
                 continue;
             }
@@ -127,7 +128,7 @@ fn map_column(
             wider
         };
     }
-    let in_primary_key = table.indexes.iter().any(|index| index.primary && index.columns.contains(&existing.name));
+    let in_primary_key = table.indexes.iter().any(|index| index.primary && index.has_in_key(&existing.name));
     wanted.nullable |=
         source.nullable && may_alter && !in_primary_key && !existing.identity && database.dialect.alters_nullability();
     let change = (wanted != *existing).then(|| Change::AlterColumn {

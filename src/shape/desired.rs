@@ -39,7 +39,7 @@ pub struct TargetShape {
     /// It is `None` unless deleted rows are marked.
     pub deleted_column: Option<ColumnDef>,
     /// These are the source's names of the columns by which this database tells its rows apart.
-    pub own_key: Vec<String>,
+    pub own_key: Vec<ColumnName>,
     /// The target's key has the key columns of all its sources, so that it holds for each. The constants come before these.
     pub key: Vec<KeyColumn>,
     pub history: Option<ObjectName>,
@@ -99,7 +99,7 @@ pub fn desired(settings: &Settings, source: &Source, shapes: &Shapes) -> Result<
     let key = key_of_all(&all);
     let copied = |column: &&Column| {
         let mut wanted = (*column).clone();
-        wanted.def.name = settings.target_name(&column.def.name).to_owned();
+        wanted.def.name = settings.target_name(&column.def.name).clone();
         let is_in_every_row = key.iter().any(|part| part.name == wanted.def.name && !part.is_optional);
         wanted.def.nullable |= shapes.has_many_databases && !is_in_every_row;
         CopiedColumn { source: column.def.clone(), wanted }

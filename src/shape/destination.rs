@@ -11,7 +11,6 @@ use crate::{
     sql::{
         Compression, ForeignKey, ObjectName, Params, RowHash, Slice, TableMapping,
         read::Selection,
-        same_name,
         write::{self, WorkTable},
     },
 };
@@ -66,9 +65,8 @@ impl Destination {
         }
         let indexes = table.map_or(&[][..], |table| &table.indexes);
         let key_names = mapping.key_columns().map(|c| c.target.name.clone()).collect_vec();
-        let covers_key =
-            |columns: &[String]| !key_names.is_empty() && key_names.iter().all(|name| columns.contains(name));
-        if let Some(index) = indexes.iter().find(|index| index.ignores_duplicates && !covers_key(&index.columns)) {
+        let covers_key = |index: &Index| !key_names.is_empty() && key_names.iter().all(|name| index.has_in_key(name));
+        if let Some(index) = indexes.iter().find(|index| index.ignores_duplicates && !covers_key(index)) {
             return Err(problem::target::ignores_duplicates(&index.columns));
         }
 
@@ -76,7 +74,7 @@ impl Destination {
         let dialect = catalog.database.dialect;
         let fires_triggers = triggers == Some(Triggers::Fire) && !enabled.is_empty();
         let clustered_by_key = match table {
-            Some(_) => indexes.iter().any(|index| index.clustered && !index.descending && index.columns == key_names),
+            Some(_) => indexes.iter().any(|index| index.clustered && !index.descending && index.has_key(&key_names)),
             None => !key_names.is_empty(),
         };
         // The server checks the hint. If it sorts some text differently after all, the rows take the work table.
@@ -86,11 +84,9 @@ impl Destination {
             .deleted_column
             .iter()
             .any(|mark| table.and_then(|t| t.column(&mark.name)).is_some_and(|c| c.has_default));
-        let is_copied = |name: &str| {
-            mapping.added.has_column(name) || mapping.columns.iter().any(|c| same_name(&c.target.name, name))
-        };
+        let is_copied = |name: &str| mapping.added.has_column(name) || mapping.target_position(name).is_some();
         let unique = |counts: &dyn Fn(&Index) -> bool| {
-            let others = indexes.iter().filter(|index| index.unique && !covers_key(&index.columns) && counts(index));
+            let others = indexes.iter().filter(|index| index.unique && !covers_key(index) && counts(index));
             others.filter_map(|index| mapping.positions(&index.columns)).collect()
         };
         Ok(Self {

@@ -66,8 +66,8 @@ fn refuse_names_used_twice(desired: &TargetShape, added: &AddedColumns) -> Resul
         return Ok(());
     }
     let columns = desired.columns.iter().map(|column| &column.wanted.def).chain(added.columns());
-    match columns.map(|column| ColumnName::from(&column.name)).duplicates().next() {
-        Some(twice) => Err(problem::columns::two_of_one_name(&twice).into()),
+    match columns.map(|column| &column.name).duplicates().next() {
+        Some(twice) => Err(problem::columns::two_of_one_name(twice).into()),
         None => Ok(()),
     }
 }
@@ -130,7 +130,7 @@ fn map(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<Vec<Ch
     if let Some(target) = &mut target {
         target.columns.retain(|c| !diff.mapping.added.has_column(&c.def.name));
         if neighbours.has_many_databases() {
-            let strict = target.columns.iter().filter(|c| !c.def.nullable).map(|c| ColumnName::from(&c.def.name));
+            let strict = target.columns.iter().filter(|c| !c.def.nullable).map(|c| c.def.name.clone());
             once_copied.extend(strict.filter(|name| neighbours.is_claimed(&diff.changes.renames.old_name(name))));
         }
     }
@@ -141,11 +141,15 @@ fn map(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<Vec<Ch
     };
     let wanted = desired.columns.iter().map(|column| &column.wanted).collect_vec();
     let mut mapped = map_columns(&wanted, target.as_ref(), &once_copied, database, altering)?;
+    // Both searches go by the exact spelling, since a case-sensitive source can have both `a` and `A`.
     for column in &mut mapped.columns {
-        let copied = desired.columns.iter().find(|copied| copied.wanted.def.name == column.source.name);
+        let copied =
+            desired.columns.iter().find(|copied| copied.wanted.def.name.as_str() == column.source.name.as_str());
         column.source.name.clone_from(&copied.expect("it was mapped").source.name);
     }
-    let place = |name: &String| mapped.columns.iter().position(|c| c.source.name == *name).expect("the key is copied");
+    let place = |name: &ColumnName| {
+        mapped.columns.iter().position(|c| c.source.name.as_str() == name.as_str()).expect("the key is copied")
+    };
     diff.mapping.key = desired.own_key.iter().map(place).collect();
     diff.mapping.columns = mapped.columns;
     fit_key(&mut diff.mapping, database);

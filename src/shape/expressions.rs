@@ -25,7 +25,7 @@ pub(super) fn follow(actual: &Actual, desired: &TargetShape, diff: &mut Diff) ->
             if is_alike && before.is_some() {
                 continue;
             }
-            if table.indexes.iter().any(|index| index.unique && index.columns.contains(&held.name)) {
+            if table.indexes.iter().any(|index| index.unique && index.has_in_key(&held.name)) {
                 return Err(problem::columns::expression_on_unique(&column.name, &table.name));
             }
             let is_dropped = !is_alike || !can_be_null(&held, &actual.catalog.database);
@@ -57,7 +57,8 @@ fn can_be_null(column: &ColumnDef, database: &Database) -> bool {
 
 /// The column is added again with its new type, like any that the table lacks.
 fn drop_column(table: &mut Table, column: &ColumnDef, changes: &mut ShapeChanges) {
-    table.columns.retain(|c| c.def.name != column.name);
+    // A case-sensitive target keeps its `A` when `a` is dropped.
+    table.columns.retain(|c| c.def.name.as_str() != column.name.as_str());
     changes.ddl.push(Change::DropColumn { table: table.name.clone(), column: column.name.clone() });
 }
 
@@ -66,7 +67,8 @@ fn set_to_null(table: &mut Table, column: &ColumnDef, changes: &mut ShapeChanges
     if !column.nullable {
         changes.ddl.push(Change::set_nullable(&table.name, column, true));
     }
-    for held in table.columns.iter_mut().filter(|c| c.def.name == column.name) {
+    // A case-sensitive target keeps its `A` as it is when `a` is altered.
+    for held in table.columns.iter_mut().filter(|c| c.def.name.as_str() == column.name.as_str()) {
         held.def.nullable = true;
     }
     changes.fills.push(Fill::new(&table.name, &column.name, Filling::Null));

@@ -40,16 +40,15 @@ fn fit(
     mapping: &TableMapping,
     once_copied: &[ColumnName],
     database: &Database,
-) -> Result<(Vec<String>, Vec<Change>), Refusal> {
+) -> Result<(Vec<ColumnName>, Vec<Change>), Refusal> {
     // An old version has no value in a column that came later.
     let as_version = |column: &ColumnDef| ColumnDef { nullable: true, identity: false, ..column.clone() };
     let kept = mapping.columns.iter().map(|c| &c.target).chain(mapping.added.columns()).map(as_version).collect_vec();
     let is_kept_too = |old: &&ColumnName| {
         existing.is_some_and(|table| table.column(old).is_some()) && kept.iter().all(|column| **old != column.name)
     };
-    let names =
-        kept.iter().map(|column| ColumnName::from(&column.name)).chain(once_copied.iter().filter(is_kept_too).cloned());
-    let names = names.unique().map(|name| name.to_string()).collect_vec();
+    let names = kept.iter().map(|column| &column.name).chain(once_copied.iter().filter(is_kept_too));
+    let names = names.unique().cloned().collect_vec();
     let ending = [
         ColumnDef::plain(END_LOAD, SqlType::Int, false),
         ColumnDef::plain(ENDED_BY, SqlType::Char(Size::Var(6)), false),
@@ -61,7 +60,7 @@ fn fit(
         let columns = [kept, ending.to_vec()].concat();
         let create = Change::CreateTable { table: name.clone(), columns, key: Vec::new(), storage: Compression::None };
         // The server guesses that a view needs 30% of the versions, and would rather scan a heap than look those up.
-        let index = Change::IndexNewTable { table: name.clone(), column: END_LOAD.to_owned(), is_clustered: true };
+        let index = Change::IndexNewTable { table: name.clone(), column: END_LOAD.into(), is_clustered: true };
         return Ok((names, vec![create, index]));
     };
     if table.is_view || ending.iter().any(|column| table.column(&column.name).is_none()) {
@@ -70,10 +69,7 @@ fn fit(
     // The columns of our own are only added; their types and collations are not the source's.
     let (own, copied): (Vec<_>, Vec<_>) = kept.into_iter().partition(|column| mapping.added.has_column(&column.name));
     let mut rest = table.clone();
-    rest.columns.retain(|c| {
-        !mapping.added.has_column(&c.def.name)
-            && ![END_LOAD, ENDED_BY].iter().any(|own| c.def.name.eq_ignore_ascii_case(own))
-    });
+    rest.columns.retain(|c| !mapping.added.has_column(&c.def.name) && c.def.name != END_LOAD && c.def.name != ENDED_BY);
     let copied = copied.into_iter().map(Column::from).collect_vec();
     let mapped = map_columns(&copied.iter().collect_vec(), Some(&rest), &[], database, Altering::Anything).map_err(
         |Refusal(problems)| {

@@ -12,7 +12,7 @@ use super::{Change, Diff, ShapeChanges, desired::TargetShape, source::left_out};
 use crate::{
     catalog::{Database, Index, Table},
     sql::{
-        ColumnDef, Compression, END_LOAD, IndexDef, ObjectName, Size, SqlType,
+        ColumnDef, ColumnName, Compression, END_LOAD, IndexDef, ObjectName, Size, SqlType,
         build::{self, BuildMode},
         map_columns_in_filter,
     },
@@ -75,10 +75,11 @@ fn translate(
     diff: &Diff,
     tested: &[&ColumnDef],
 ) -> Result<WantedIndex, String> {
-    let column =
-        |name: &str| diff.column(&desired.shaping.target_name(name)).ok_or_else(|| format!("{name} is not copied"));
+    let column = |name: &ColumnName| {
+        diff.column(&desired.shaping.target_name(name)).ok_or_else(|| format!("{name} is not copied"))
+    };
     let mut in_target: Vec<_> = index.def.keys.iter().map(|(name, _)| column(name)).try_collect()?;
-    let mut included: Vec<_> = index.def.included.iter().map(|name| column(name)).try_collect()?;
+    let mut included: Vec<_> = index.def.included.iter().map(column).try_collect()?;
     let rename = |filter: &str| {
         map_columns_in_filter(filter, |name| Some(column(name).ok()?.name.clone()))
             .ok_or("its filter is on a column that is not copied")
@@ -112,6 +113,7 @@ fn translate(
     let build_mode = build_modes.chain(filter.as_ref().map(|_| BuildMode::Online)).min().unwrap_or(BuildMode::Offline);
     let def = IndexDef {
         keys: in_target.iter().map(|c| c.name.clone()).zip(directions).collect(),
+        // The tag is a hash of this order. That of `ColumnName` would differ for a name with a final sigma.
         included: included.iter().map(|c| c.name.clone()).sorted_by_key(|name| name.to_lowercase()).collect(),
         filter,
     };
@@ -123,8 +125,9 @@ pub fn of_history(diff: &Diff) -> Option<WantedIndex> {
     let history = diff.mapping.added.history.as_ref()?;
     // A column of another source's key comes into the history when that source next runs.
     let held = diff.histories.iter().find(|table| table.name == history.table);
-    let is_there =
-        |c: &&ColumnDef| history.columns.contains(&c.name) || held.is_some_and(|table| table.column(&c.name).is_some());
+    // The index names the column as the target spells it, which a case-sensitive history has to match.
+    let is_received = |c: &ColumnDef| history.columns.iter().any(|name| name.as_str() == c.name.as_str());
+    let is_there = |c: &&ColumnDef| is_received(c) || held.is_some_and(|table| table.column(&c.name).is_some());
     let key = diff.key_with_constants().filter(is_there).collect_vec();
     let bytes = key.iter().map(|c| c.ty.key_bytes()).sum::<Option<u32>>()?;
     let def = IndexDef::ascending(key.iter().map(|c| c.name.as_str()).chain([END_LOAD]));

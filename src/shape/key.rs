@@ -49,7 +49,7 @@ pub(super) fn make_way(actual: &Actual, desired: &TargetShape, diff: &mut Diff) 
 
     let wanted = key.wanted(diff);
     let target = diff.target.as_mut().expect("it has the key");
-    let has_other_columns = !same_columns(&key.columns, &wanted.iter().map(|c| (&c.name).into()).collect_vec());
+    let has_other_columns = !same_columns(&key.columns, &wanted.iter().map(|c| c.name.clone()).collect_vec());
     let grows = |new: &ColumnDef| {
         let Some(old) = target.column(&new.name).map(|old| &old.def) else { return false };
         old.ty != new.ty || old.collation != new.collation || is_shared && new.nullable && !old.nullable
@@ -98,7 +98,7 @@ impl OwnKey {
     fn find(actual: &Actual, desired: &TargetShape, diff: &Diff) -> Option<Self> {
         let index = diff.target.as_ref()?.indexes.iter().find(|index| index.constraint.is_some())?;
         let constraint = index.constraint.as_ref().filter(|constraint| constraint.system_named)?;
-        let columns = index.columns.iter().map(ColumnName::from).collect_vec();
+        let columns = index.columns.clone();
         let was_constant =
             |name| diff.earlier.as_ref().is_some_and(|layout| layout.shaping.constants.contains_key(name));
         let (constants, mut rest): (Vec<_>, Vec<_>) = columns.iter().partition(|name| is_constant(actual, diff, name));
@@ -153,7 +153,7 @@ impl OwnKey {
         // Where the key has constants already, other rows than this job's may have no value for a new one.
         let is_filled = self.constants.is_empty() && actual.catalog.database.dialect.alters_nullability();
         let new = diff.mapping.added.constants.iter().map(|(column, _)| column);
-        let new = new.filter(|column| self.constants.iter().all(|name| *name != column.name));
+        let new = new.filter(|column| !self.constants.contains(&column.name));
         let new = new.map(|column| ColumnDef { nullable: !is_filled, ..column.clone() }).collect_vec();
         if new.is_empty() || diff.key.is_empty() {
             return None;
@@ -177,10 +177,10 @@ fn is_constant(actual: &Actual, diff: &Diff, name: &ColumnName) -> bool {
 /// Fails if a shared table has a key that cannot follow this source's, and that the source's rows could break.
 fn refuse_key_of_others(actual: &Actual, desired: &TargetShape, diff: &Diff, has_moved: bool) -> Result<(), Problem> {
     let own = desired.own_key_in_target();
-    let held = diff.target.iter().flat_map(Table::constrained_key).map(ColumnName::from);
+    let held = diff.target.iter().flat_map(Table::constrained_key);
     let held = held.filter(|name| !is_constant(actual, diff, name)).collect_vec();
     let sources_differ = desired.key.iter().any(|part| part.is_optional || own.is_empty());
-    let holds_for_own = held.is_empty() || !own.is_empty() && own.iter().all(|name| held.contains(name));
+    let holds_for_own = held.is_empty() || !own.is_empty() && own.iter().all(|name| held.contains(&name));
     if (has_moved || sources_differ) && !holds_for_own {
         return Err(problem::keys::differs_in_shared_table(
             &own.iter().join(", "),
@@ -195,7 +195,7 @@ fn refuse_key_of_others(actual: &Actual, desired: &TargetShape, diff: &Diff, has
 fn refuse_outdated_key(mapping: &TableMapping, target: &Table, earlier_key: &[ColumnName]) -> Result<(), Problem> {
     let is_outdated = |index: &&Index| {
         let columns = index.columns.iter().filter(|name| !mapping.added.is_constant(name));
-        index.primary && same_columns(&columns.map_into().collect_vec(), earlier_key)
+        index.primary && same_columns(&columns.cloned().collect_vec(), earlier_key)
     };
     let Some(index) = target.indexes.iter().find(is_outdated) else { return Ok(()) };
     let statements = by_hand(mapping, target, index, &[]);
@@ -204,11 +204,10 @@ fn refuse_outdated_key(mapping: &TableMapping, target: &Table, earlier_key: &[Co
 
 /// Fails if the target's primary key would let only one job have each key.
 fn refuse_key_without_constants(mapping: &TableMapping, target: &Table) -> Result<(), Problem> {
-    let lacks = |index: &Index, name: ColumnName| index.columns.iter().all(|column| name != *column);
     let is_too_narrow = |index: &&Index| {
         index.primary
             && mapping.positions(&index.columns).is_some()
-            && mapping.added.constants.iter().any(|(c, _)| lacks(index, (&c.name).into()))
+            && mapping.added.constants.iter().any(|(c, _)| !index.columns.contains(&c.name))
     };
     let Some(index) = target.indexes.iter().find(is_too_narrow) else { return Ok(()) };
     let wanted = mapping.target_key().iter().map(|column| &column.name).join(", ");

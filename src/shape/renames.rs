@@ -14,7 +14,7 @@ use crate::{
 pub(super) fn follow(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<(), Problem> {
     let names = actual.neighbours.names();
     let added = [(&names.load_column, &desired.load_column), (&names.deleted_column, &desired.deleted_column)];
-    let added = added.into_iter().filter_map(|(old, new)| Some((old.clone()?, ColumnName::from(&new.as_ref()?.name))));
+    let added = added.into_iter().filter_map(|(old, new)| Some((old.clone()?, new.as_ref()?.name.clone())));
     let added = added.filter(|(old, new)| old != new).collect_vec();
 
     let copied = of_claimed_columns(actual, desired).into_iter().chain(of_columns_from_before(actual, desired));
@@ -69,9 +69,10 @@ fn of_columns_from_before(actual: &Actual, desired: &TargetShape) -> Vec<(Column
     let is_needed = |name: &ColumnName| desired.columns.iter().any(|column| *name == column.wanted.def.name);
     let mut renames = Vec::new();
     for column in &desired.columns {
-        let [old, new] = [&column.source.name, &column.wanted.def.name].map(ColumnName::from);
-        if old != new && target.column(&old).is_some() && target.column(&new).is_none() && !is_needed(&old) {
-            renames.push((old, new));
+        let old = &column.source.name;
+        let new = &column.wanted.def.name;
+        if old != new && target.column(old).is_some() && target.column(new).is_none() && !is_needed(old) {
+            renames.push((old.clone(), new.clone()));
         }
     }
     renames
@@ -90,13 +91,13 @@ fn rename(table: &mut Table, renames: &Renames, changes: &mut ShapeChanges) {
     let mut steps = renames.0.clone();
     // Columns may trade names, so all step aside first.
     if renames.0.iter().any(|(_, new)| renames.of(new).is_some()) {
-        let aside = |i| ColumnName::from(&format!("stagecopy rename {i}"));
+        let aside = |i| ColumnName::from(format!("stagecopy rename {i}"));
         let first = renames.0.iter().enumerate().map(|(i, (old, _))| (old.clone(), aside(i)));
         steps = first.chain(renames.0.iter().enumerate().map(|(i, (_, new))| (aside(i), new.clone()))).collect_vec();
     }
     for (old, new) in steps {
         let old = table.column(&old).expect("the rename is possible").def.name.clone();
         table.rename_column(&old, &new);
-        changes.ddl.push(Change::RenameColumn { table: table.name.clone(), from: old, to: new.to_string() });
+        changes.ddl.push(Change::RenameColumn { table: table.name.clone(), from: old, to: new });
     }
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::{
     catalog::{Column, Index, Table},
     job::{Indexes, Settings, Storage},
-    sql::{map_columns_in_filter, same_name},
+    sql::{ColumnName, map_columns_in_filter},
     state::{Layout, ShapeHolder, ShapeId, SourceIndex, SourceShape},
 };
 
@@ -13,7 +13,7 @@ pub struct Source<'a> {
     pub table: &'a Table,
     /// These columns are not excluded. They have the types of their expressions.
     pub columns: &'a [&'a Column],
-    pub key: &'a [String],
+    pub key: &'a [ColumnName],
 }
 
 impl Source<'_> {
@@ -26,8 +26,8 @@ impl Source<'_> {
         target: Option<&Table>,
     ) -> (SourceShape, Vec<String>) {
         let mut shape = SourceShape {
-            columns: self.columns.iter().map(|c| (&c.def.name).into()).collect(),
-            key: self.key.iter().map_into().collect(),
+            columns: self.columns.iter().map(|c| c.def.name.clone()).collect(),
+            key: self.key.to_vec(),
             compression: (settings.storage == Some(Storage::Source)).then_some(self.table.compression),
             ..SourceShape::default()
         };
@@ -68,16 +68,16 @@ impl Source<'_> {
     fn is_the_key(&self, index: &Index) -> bool {
         let directions = || index.def.keys.iter().map(|(_, descends)| *descends);
         let has_its_order = !directions().contains(&true) || index.primary && directions().all_equal();
-        index.columns == self.key && has_its_order && !index.filtered && index.def.included.is_empty()
+        index.has_key(self.key) && has_its_order && !index.filtered && index.def.included.is_empty()
     }
 
     fn index(&self, index: &Index, settings: &Settings) -> Result<SourceIndex, String> {
-        let plain = |name: &str| match self.columns.iter().find(|c| same_name(&c.def.name, name)) {
+        let plain = |name: &ColumnName| match self.columns.iter().find(|c| c.def.name == *name) {
             Some(_) if settings.expressions.get(name).is_some() => Err(format!("an expression stands for {name}")),
             Some(column) => Ok(&column.def),
             None => Err(format!("{name} is not copied")),
         };
-        let columns: Vec<_> = index.def.columns().map(|name| plain(name)).try_collect()?;
+        let columns: Vec<_> = index.def.columns().map(plain).try_collect()?;
         let has_plain_columns =
             |filter: &str| map_columns_in_filter(filter, |name| Some(plain(name).ok()?.name.clone()));
         if index.filtered && index.def.filter.as_deref().and_then(has_plain_columns).is_none() {

@@ -95,8 +95,9 @@ impl Publishing<'_> {
             let held = self.catalog.table(&view.name);
             let is_own = Some(view) == self.own;
             let columns = self.columns(view, changes);
-            let is_right =
-                held.is_some_and(|held| as_set(held.columns.iter().map(|c| &c.def.name)) == as_set(&columns));
+            let is_right = held.is_some_and(|held| {
+                BTreeSet::from_iter(held.columns.iter().map(|c| &c.def.name)) == BTreeSet::from_iter(&columns)
+            });
             let is_due = match is_own {
                 true => !changes.ddl.is_empty() || !is_right || of_databases.or(self.earlier) != self.own,
                 false => !changes.ddl.is_empty() && held.is_some(),
@@ -131,12 +132,8 @@ impl Publishing<'_> {
             return Err(problem::reports::needs_row_versions(&database.name).into());
         }
         for (claim, theirs) in self.publishers(own).filter(|(claim, _)| !claim.is_retired) {
-            let constants = self
-                .mapping
-                .added
-                .constants
-                .iter()
-                .map(|(column, value)| (ColumnName::from(&column.name), value.clone()));
+            let constants =
+                self.mapping.added.constants.iter().map(|(column, value)| (column.name.clone(), value.clone()));
             let common = constants.filter(|(name, _)| own.constants.contains(name) && theirs.constants.contains(name));
             let other = &claim.owner.control_table;
             return Err(match theirs.history.same_as(&own.history) {
@@ -150,7 +147,7 @@ impl Publishing<'_> {
     }
 
     /// A view of one job has its copied columns. One that is shared has those of the history, which all jobs feed.
-    fn columns(&self, view: &View, changes: &ShapeChanges) -> Vec<String> {
+    fn columns(&self, view: &View, changes: &ShapeChanges) -> Vec<ColumnName> {
         let mapping = self.mapping;
         let is_own = Some(view) == self.own;
         let own =
@@ -158,19 +155,19 @@ impl Publishing<'_> {
         let own = own.map(|column| &column.name).filter(|_| is_own);
         let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
         let is_shared = self.publishers(view).next().is_some() || self.neighbours.has_many_databases();
-        let is_data = |name: &&String| {
+        let is_data = |name: &&ColumnName| {
             let mut bookkeeping = self.neighbours.with_rows().flat_map(|claim| claim.names.bookkeeping());
             let is_theirs = bookkeeping.any(|theirs| changes.renames.new_name(theirs) == **name);
-            let is_stale = self.stale_columns.contains(&(*name).into());
+            let is_stale = self.stale_columns.contains(*name);
             let is_ours = mapping.added.has_column(name) && !mapping.added.is_constant(name);
             !is_theirs && !is_ours && !is_stale && history.is_some_and(|table| table.column(name).is_some())
         };
         let held = self.target.iter().filter(|_| is_shared).flat_map(|table| &table.columns).map(|c| &c.def.name);
-        held.filter(is_data).chain(own).unique_by(|&name| ColumnName::from(name)).cloned().collect()
+        held.filter(is_data).chain(own).unique().cloned().collect()
     }
 
     /// Returns `None` for the view of another job that cannot be made, since a part of it is gone.
-    fn query(&self, view: &View, columns: &[String], changes: &ShapeChanges) -> Option<String> {
+    fn query(&self, view: &View, columns: &[ColumnName], changes: &ShapeChanges) -> Option<String> {
         let added = &self.mapping.added;
         let is_own = Some(view) == self.own;
         let history = self.histories.iter().find(|table| table.name.same_as(&view.history));
@@ -223,7 +220,7 @@ impl Publishing<'_> {
             .chain(new.map(|name| Change::AddConstantToLoads { loads: self.loads.clone(), column: name.clone() }))
             .chain(
                 unindexed
-                    .map(|key| Change::IndexLoads { loads: self.loads.clone(), key: key.map(str::to_owned).into() }),
+                    .map(|key| Change::IndexLoads { loads: self.loads.clone(), key: key.map(ColumnName::from).into() }),
             )
             .collect()
     }
@@ -231,8 +228,4 @@ impl Publishing<'_> {
 
 fn view_of(claim: &Claim) -> Option<&View> {
     claim.reporting.view.as_ref()
-}
-
-fn as_set<'a>(names: impl IntoIterator<Item = &'a String>) -> BTreeSet<ColumnName> {
-    names.into_iter().map_into().collect()
 }

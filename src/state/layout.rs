@@ -56,7 +56,7 @@ impl Layout {
 
     /// Returns the target's names of the key's columns. Format 1 did not record them.
     pub fn key_in_target(&self) -> Option<Vec<ColumnName>> {
-        Some(self.source.as_ref()?.key.iter().map(|name| self.shaping.target_name(name)).collect())
+        Some(self.source.as_ref()?.key.iter().map(|name| self.shaping.target_name(&name.into())).collect())
     }
 
     /// Takes in that columns of the target have new names.
@@ -74,6 +74,9 @@ impl Layout {
 }
 
 /// The source table as the last run saw it. Names alone would not show a swap or a rename.
+///
+/// Its columns are plain text, since their letter case counts: for the order in which they are stored, for a change
+/// of spelling, and for a case-sensitive source that has both `a` and `A`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SourceTable {
     pub object_id: i64,
@@ -119,7 +122,7 @@ impl Shaping {
         let hash = |text: &str| format!("{:016x}", xxh3_64(text.replace("\r\n", "\n").as_bytes()));
         let load_column = settings.load_column().map(ColumnName::lower);
         Self {
-            renamed: settings.rename.iter().map(|(name, new)| (ColumnName::lower(name), (&new.0).into())).collect(),
+            renamed: settings.rename.iter().map(|(name, new)| (ColumnName::lower(name), new.0.clone())).collect(),
             expressions: settings
                 .expressions
                 .iter()
@@ -158,13 +161,12 @@ impl Shaping {
         *self == Self::default()
     }
 
-    pub fn target_name(&self, source: &str) -> ColumnName {
-        let source = source.into();
-        self.renamed.get(&source).cloned().unwrap_or(source)
+    pub fn target_name(&self, source: &ColumnName) -> ColumnName {
+        self.renamed.get(source).unwrap_or(source).clone()
     }
 
-    pub fn source_name(&self, target: &str) -> ColumnName {
-        self.renamed.iter().find(|(_, new)| **new == target).map_or(target.into(), |(name, _)| name.clone())
+    pub fn source_name(&self, target: &ColumnName) -> ColumnName {
+        self.renamed.iter().find(|(_, new)| *new == target).map_or(target, |(name, _)| name).clone()
     }
 
     /// The lines that it adds to a table's fingerprint. A plain table has none.
@@ -218,8 +220,8 @@ pub struct Fill {
 }
 
 impl Fill {
-    pub fn new(table: &ObjectName, column: &str, with: Filling) -> Self {
-        Self { table: table.quoted(), column: column.into(), with, after: None, of_retired: None }
+    pub fn new(table: &ObjectName, column: &ColumnName, with: Filling) -> Self {
+        Self { table: table.quoted(), column: column.clone(), with, after: None, of_retired: None }
     }
 }
 

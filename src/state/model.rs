@@ -90,7 +90,7 @@ impl Table {
         let passed_over = last_run.map(|then| self.stored.passed_over(then)).unwrap_or_default();
         let mut state = self.stored.clone();
         if self.must_change {
-            state.owes_fills(&[Fill::new(&ObjectName::default(), "", Filling::Null)], |_| true);
+            state.owes_fills(&[Fill::new(&ObjectName::default(), &"".into(), Filling::Null)], |_| true);
             state.starts_over(None);
         }
         state.admitted(Layout::default(), self.rules, now);

@@ -141,7 +141,7 @@ impl Property {
         };
         let mut columns: Vec<ColumnName> = match &earlier.columns {
             Some(columns) => columns.iter().map(now).collect(),
-            None => table.columns.iter().map(|c| (&c.def.name).into()).collect(),
+            None => table.columns.iter().map(|c| c.def.name.clone()).collect(),
         };
         columns.retain(|name| !names.uses(name) && !self.constants.contains_key(name));
         let (sources, unresolved) = match &self.scope {

@@ -150,8 +150,8 @@ impl Claim {
 
     /// Gives the claim a shape that stands in for those of its sources, until each has recorded its own.
     /// `key` is the target's.
-    pub fn with_stand_in(mut self, key: &[String]) -> Self {
-        let source_of = |column: &String| self.names.columns.iter().find(|(_, name)| *name == column);
+    pub fn with_stand_in(mut self, key: &[ColumnName]) -> Self {
+        let source_of = |column: &ColumnName| self.names.columns.iter().find(|(_, name)| *name == column);
         self.shapes = vec![SourceShape {
             id: ShapeId::default(),
             columns: self.names.columns.keys().cloned().collect(),

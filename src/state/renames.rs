@@ -18,12 +18,12 @@ impl Renames {
         self.0.iter().find(|(old, _)| *old == name).map(|(_, new)| new)
     }
 
-    pub fn new_name(&self, old: &str) -> ColumnName {
-        self.of(old).cloned().unwrap_or(old.into())
+    pub fn new_name(&self, old: &ColumnName) -> ColumnName {
+        self.of(old).unwrap_or(old).clone()
     }
 
-    pub fn old_name(&self, new: &str) -> ColumnName {
-        self.0.iter().find(|(_, other)| *other == new).map_or(new.into(), |(old, _)| old.clone())
+    pub fn old_name(&self, new: &ColumnName) -> ColumnName {
+        self.0.iter().find(|(_, other)| other == new).map_or(new, |(old, _)| old).clone()
     }
 
     /// Adds renames that were made after these.

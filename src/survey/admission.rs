@@ -16,7 +16,7 @@ use crate::{
     plan::{Planned, PlannedMode, TablePlan},
     problem::{self, Hazard, Note, Unaccepted},
     shape::Change,
-    sql::{ColumnDef, ObjectName, Params, Side, read::Selection, write},
+    sql::{ColumnDef, ColumnName, ObjectName, Params, Side, read::Selection, write},
     state::{ControlRow, Fill, Filling, HistoryRange, Layout, State, Watermark},
 };
 
@@ -187,7 +187,7 @@ impl Admission {
     fn owe_fills(&mut self, survey: &Survey, plan: &TablePlan, of_retired: Vec<Fill>, empties_target: bool) {
         let mapping = plan.mapping();
         let mut fills = [plan.changes.fills.clone(), of_retired].concat();
-        let column_of = |table: &ObjectName, name: &str| {
+        let column_of = |table: &ObjectName, name: &ColumnName| {
             Some(&survey.target.table(table)?.column(&plan.changes.renames.old_name(name))?.def)
         };
         for hazard in &self.accepted {

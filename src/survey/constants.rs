@@ -51,7 +51,7 @@ impl Inspection<'_> {
     fn differing_texts<'a>(&'a self, claim: &'a Claim) -> Option<Vec<(&'a ColumnDef, &'a str, &'a str)>> {
         let mut texts = Vec::new();
         for (column, ours) in &self.plan.mapping().added.constants {
-            match (ours, claim.constants.get(&(&column.name).into())) {
+            match (ours, claim.constants.get(&column.name)) {
                 (_, None) => {}
                 (_, Some(theirs)) if theirs == ours => {}
                 (Literal::Text(ours), Some(Literal::Text(theirs))) => {

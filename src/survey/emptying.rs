@@ -11,7 +11,7 @@ use crate::{
     job::Deletes,
     problem::Hazard,
     shape::Emptied,
-    sql::{read::Selection, same_name},
+    sql::{ColumnName, read::Selection, same_name},
     state::{Fill, Filling, HistoryRange},
 };
 
@@ -61,7 +61,7 @@ impl Inspection<'_> {
             .plan
             .earlier
             .as_ref()
-            .and_then(|earlier| earlier.shaping.deleted_column.as_deref())
+            .and_then(|earlier| earlier.shaping.deleted_column.as_ref())
             .map(|mark| self.present_name(mark));
         for table in self.tables().filter(|table| table.column(&column).is_some()) {
             let is_target = table.name.same_as(&self.plan.mapping().target);
@@ -110,7 +110,7 @@ impl Inspection<'_> {
     }
 
     /// Returns the fill that empties a column in a retired database's rows, unless it is empty there.
-    async fn fill_for(&self, retired: &RetiredRows, table: &Table, column: &str) -> Result<Option<Fill>> {
+    async fn fill_for(&self, retired: &RetiredRows, table: &Table, column: &ColumnName) -> Result<Option<Fill>> {
         let own = self.rows_in(table);
         let held = self.present_name(column);
         let rows = own.with_mapping(self.plan.mapping().rows_with(&table.name, &retired.constants));
@@ -136,7 +136,7 @@ impl Inspection<'_> {
                 }
                 if !fills.is_empty() || self.has_values(table, column).await? {
                     let hazard = Hazard::ExcludedValues {
-                        column: column.to_string(),
+                        column: column.clone(),
                         table: table.name.clone(),
                         retired: databases,
                     };
@@ -155,11 +155,8 @@ impl Inspection<'_> {
         let mut suspects = Vec::new();
         for column in &plan.mapping().columns {
             let is_masked = plan.settings.expressions.get(&column.source.name).is_some();
-            let is_dropped = plan
-                .changes
-                .emptied
-                .iter()
-                .any(|emptied| emptied.is_dropped && same_name(&emptied.column, &column.target.name));
+            let is_dropped =
+                plan.changes.emptied.iter().any(|emptied| emptied.is_dropped && emptied.column == column.target.name);
             let holders = retired
                 .iter()
                 .filter(|rows| is_dropped || is_masked && rows.has_plain(&column.source.name))

@@ -124,10 +124,7 @@ impl Inspection<'_> {
         let mut lost = Vec::new();
         for name in kept.columns.iter().filter(|c| !c.generated).map(|c| &c.def.name) {
             let comes_back = mapping.target_position(name).is_some() || mapping.added.has_column(name);
-            if !comes_back
-                && !old_key.contains(&name.into())
-                && self.has_values(target, &self.present_name(name)).await?
-            {
+            if !comes_back && !old_key.contains(name) && self.has_values(target, &self.present_name(name)).await? {
                 lost.push(name);
             }
         }
@@ -139,7 +136,8 @@ impl Inspection<'_> {
         let layout = self.state?.layout();
         let mapping = self.plan.mapping();
         let HistoryRange::Kept { sentinel: Some(sentinel), .. } = &layout.history_range else { return None };
-        let is_alike = layout.source.as_ref()?.key.iter().eq(mapping.key_columns().map(|c| &c.source.name));
+        // In a case-sensitive source, a key that has moved from `a` to `A` has other values.
+        let is_alike = layout.source.as_ref()?.key.iter().eq(mapping.key_columns().map(|c| c.source.name.as_str()));
         (is_alike && sentinel.key.0.len() == mapping.key.len()).then_some(sentinel)
     }
 
@@ -198,8 +196,8 @@ impl Inspection<'_> {
             return Ok(hazards);
         };
         // An earlier format did not record the columns that were once copied.
-        let is_new = |name: &&String| {
-            let is_known = earlier.own_columns().any(|own| own == *name);
+        let is_new = |name: &&ColumnName| {
+            let is_known = earlier.own_columns().contains(*name);
             !is_known && kept.column(name).is_some() && self.state.is_some_and(|state| !state.is_adopted())
         };
         let written = mapping.columns.iter().map(|c| &c.target).chain(mapping.added.columns());
@@ -208,10 +206,9 @@ impl Inspection<'_> {
                 true => {
                     let all = self.rows_in(target);
                     let filled = Selection::with_value(name);
-                    let ours =
-                        all.with_mapping(mapping.rows_in(&target.name, |other| {
-                            same_name(other, name) || all.mapping.added.is_constant(other)
-                        }));
+                    let ours = all.with_mapping(
+                        mapping.rows_in(&target.name, |other| other == name || all.mapping.added.is_constant(other)),
+                    );
                     all.count(&filled).await? > ours.count(&filled).await?
                 }
                 false => self.has_values(target, name).await?,
@@ -246,7 +243,7 @@ impl Inspection<'_> {
             .collect_vec()
         {
             let comes_back = mapping.target_position(name).is_some() || mapping.added.is_constant(name);
-            if !comes_back && !old_key.contains(&name.into()) {
+            if !comes_back && !old_key.contains(name) {
                 // In a shared table, the columns of other sources are empty in these rows.
                 let table = self.target().expect("the plan has it");
                 only_copies &= plan.is_shared() && !self.has_values(table, &self.present_name(name)).await?;

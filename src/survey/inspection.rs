@@ -6,7 +6,7 @@ use super::{Servers, Survey};
 use crate::{
     catalog::Table,
     plan::TablePlan,
-    sql::{Side, read::Selection},
+    sql::{ColumnName, Side, read::Selection},
     state::{Filling, State},
     transfer::Reader,
 };
@@ -31,9 +31,9 @@ impl Inspection<'_> {
 
     /// Reads the job's rows in the target or a history, marked ones too.
     pub fn rows_in(&self, table: &Table) -> Reader {
-        let is_filled = |name: &str| {
+        let is_filled = |name: &ColumnName| {
             let mut fills = self.plan.changes.fills.iter().chain(self.state.iter().flat_map(|state| state.fills()));
-            table.column(name).is_some() && !fills.any(|fill| fill.with == Filling::Constant && fill.column == name)
+            table.column(name).is_some() && !fills.any(|fill| fill.with == Filling::Constant && fill.column == *name)
         };
         let mut mapping = self.plan.mapping().rows_in(&table.name, is_filled);
         mapping.columns.clone_from(&self.plan.unchanged.columns);
@@ -45,7 +45,7 @@ impl Inspection<'_> {
     }
 
     /// Returns the name that a column has until the run renames it.
-    pub fn present_name(&self, column: &str) -> String {
-        self.plan.changes.renames.old_name(column).to_string()
+    pub fn present_name(&self, column: &ColumnName) -> ColumnName {
+        self.plan.changes.renames.old_name(column)
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     control::{Control, KnownDatabase},
     job::Pattern,
     server::Server,
-    sql::{Constants, ObjectName, same_name},
+    sql::{ColumnName, Constants, ObjectName, same_name},
     state::{ShapeHolder, ShapeId, State},
 };
 
@@ -44,7 +44,7 @@ pub struct RetiredRows {
     pub target: String,
     pub constants: Constants,
     /// It has copied these columns of the source as they were.
-    pub plain_columns: Vec<String>,
+    pub plain_columns: Vec<ColumnName>,
 }
 
 impl RetiredRows {
@@ -55,12 +55,12 @@ impl RetiredRows {
             database: database.to_owned(),
             target: layout.target.clone(),
             constants: layout.shaping.constants.clone(),
-            plain_columns: read.filter(|name| layout.shaping.expression(name).is_none()).cloned().collect(),
+            plain_columns: read.filter(|name| layout.shaping.expression(name).is_none()).map_into().collect(),
         }
     }
 
-    pub fn has_plain(&self, column: &str) -> bool {
-        self.plain_columns.iter().any(|name| same_name(name, column))
+    pub fn has_plain(&self, column: &ColumnName) -> bool {
+        self.plain_columns.contains(column)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     problem::{self, Refusal},
     server::{ClockReading, OpenTransactions, Recovery, Server},
     shape::Records,
-    sql::{ObjectName, Side},
+    sql::{ColumnName, ObjectName, Side},
     state::{ControlRow, ControlRows, HistoryRange, SourceIdentity, State, Watermark},
 };
 
@@ -94,7 +94,7 @@ impl Survey {
         let make_plan = |source: &Catalog,
                          records: &Records,
                          without_plain_id: &[ObjectName],
-                         columns_elsewhere: &[(ObjectName, String)]| {
+                         columns_elsewhere: &[(ObjectName, ColumnName)]| {
             Plan::new(&Request {
                 job,
                 source,
@@ -120,10 +120,11 @@ impl Survey {
         // In a rolling migration, a setting may name a column that this database has yet to get.
         let refused = plan.tables.iter().filter(|table| matches!(table.standing, Standing::Refused(_)));
         if job.databases.is_some() && target.table(&control.table).is_some() && refused.clone().next().is_some() {
-            let names = refused.flat_map(|table| table.settings.named_columns()).map(|(_, name)| name).unique();
-            for name in names.collect_vec() {
+            let names = refused.flat_map(|table| table.settings.named_columns()).map(|(_, name)| name);
+            // Each spelling is looked up, since the plan matches the answers to its settings exactly.
+            for name in names.unique_by(|name| name.as_str()).collect_vec() {
                 let tables = control.tables_with_column(&servers.target, name).await?;
-                let is_lacking_here = |(table, theirs): &(ObjectName, Vec<String>)| {
+                let is_lacking_here = |(table, theirs): &(ObjectName, Vec<ColumnName>)| {
                     let here = source.table(table).zip(job.settings_of(table));
                     here.is_none_or(|(table, settings)| !may_have_under_another_name(table, &settings, name, theirs))
                 };

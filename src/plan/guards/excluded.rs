@@ -6,20 +6,20 @@ use crate::{
     catalog::{Column, Table},
     job::{Job, Settings},
     problem::{self, Hazard, Problem},
-    sql::{TableMapping, names_in_plain_query, same_name},
+    sql::{ColumnName, TableMapping, names_in_plain_query},
     state::{ControlRows, Shaping, SourceTable},
 };
 
 /// Fails if a column that would be copied may be one that the last run excluded.
 pub fn refuse_renamed_column(table: &Table, settings: &Settings, earlier: &SourceTable) -> Result<(), Problem> {
     let (excluded, copied): (Vec<_>, Vec<_>) = table.columns.iter().partition(|c| settings.excludes(&c.def.name));
-    let is_new = |name: &str| !earlier.read.keys().chain(earlier.excluded.keys()).any(|known| same_name(known, name));
+    let is_new = |name: &ColumnName| !earlier.read.keys().chain(earlier.excluded.keys()).any(|known| name == known);
     // A view numbers its columns anew when it is altered.
     let ids_hold = table.id == earlier.object_id && !table.is_view;
     for (name, &id) in earlier.excluded.iter().filter(|(name, _)| settings.excludes(name)) {
         let suspects = match table.columns.iter().find(|c| ids_hold && c.id == id) {
             Some(same) if settings.excludes(&same.def.name) => continue,
-            Some(renamed) => renamed.def.name.clone(),
+            Some(renamed) => renamed.def.name.to_string(),
             None if table.column(name).is_some() || excluded.iter().any(|c| is_new(&c.def.name)) => continue,
             // The table was rebuilt, or the values were moved, so any new column may hold them.
             None => copied.iter().map(|c| &c.def.name).filter(|name| is_new(name)).join(" or "),
@@ -54,9 +54,8 @@ pub fn withheld_before_renaming(table: &Table, settings: &Settings, job: &Job, r
             .as_ref()
             .filter(|source| source.object_id == table.id || source.earlier_objects.contains(&table.id))?;
         let was_withheld = |c: &Column| {
-            let is_it = |(name, &id): (&String, &i64)| {
-                same_name(name, &c.def.name) || source.object_id == table.id && id == c.id
-            };
+            let is_it =
+                |(name, &id): (&String, &i64)| c.def.name == *name || source.object_id == table.id && id == c.id;
             source.excluded.iter().any(is_it)
                 || source.read.iter().filter(|(name, _)| layout.shaping.expression(name).is_some()).any(is_it)
         };
@@ -81,7 +80,7 @@ pub fn moved_masks(earlier: &Shaping, now: &Shaping, mapping: &TableMapping) -> 
         let moved =
             now.expressions.iter().find(|&(name, other)| other == hash && !earlier.expressions.contains_key(name));
         if let Some((to, _)) = moved {
-            hazards.push(Hazard::MaskMoved { column: mapping.columns[plain].source.name.clone(), to: to.to_string() });
+            hazards.push(Hazard::MaskMoved { column: mapping.columns[plain].source.name.clone(), to: to.clone() });
         }
     }
     hazards
@@ -95,7 +94,7 @@ pub fn misspelt_masks(
     mapping: &TableMapping,
     held: Option<&Table>,
 ) -> Vec<Hazard> {
-    let has_expression = |column: &str| settings.expressions.iter().any(|(name, _)| same_name(name, column));
+    let has_expression = |column: &str| settings.expressions.get(column).is_some();
     let mut hazards = Vec::new();
     for (name, expression) in settings.expressions.iter() {
         let is_added = source.column(name).is_some_and(Column::is_added_by_expression);
@@ -120,13 +119,12 @@ fn is_a_slip_for(typed: &str, name: &str) -> bool {
 
 /// Says whether a table that lacks the column `name` would copy one that is much like it, as `EmailAddress` is like `Email`.
 /// `theirs` are the columns of the same table in a database that has `name`.
-pub fn may_have_under_another_name(table: &Table, settings: &Settings, name: &str, theirs: &[String]) -> bool {
+pub fn may_have_under_another_name(table: &Table, settings: &Settings, name: &str, theirs: &[ColumnName]) -> bool {
     let is_alike = |own: &str| {
         let own = own.to_lowercase();
         let name = name.to_lowercase();
         own.len().min(name.len()) >= 3 && (own.contains(&name) || name.contains(&own) || is_a_slip_for(&own, &name))
     };
-    let mut only_here =
-        table.columns.iter().map(|c| &c.def.name).filter(|own| !theirs.iter().any(|other| same_name(own, other)));
+    let mut only_here = table.columns.iter().map(|c| &c.def.name).filter(|own| !theirs.contains(own));
     settings.excludes(name) && only_here.any(|own| is_alike(own) && !settings.excludes(own))
 }

@@ -5,12 +5,15 @@ use crate::{
     catalog::Table,
     job::{Deletes, Mode, Settings, suggest},
     problem::{self, Problem},
+    sql::ColumnName,
 };
 
 /// `stated` is one entry, and each of its `tables` comes with all of its settings. Other databases of the job have the columns `elsewhere`
 /// in tables of this entry.
-pub fn refuse(stated: &Settings, tables: &[(&Table, &Settings)], elsewhere: &[&String]) -> Result<(), Problem> {
-    let mut named = stated.named_columns().filter(|(_, name)| !elsewhere.contains(name));
+pub fn refuse(stated: &Settings, tables: &[(&Table, &Settings)], elsewhere: &[&ColumnName]) -> Result<(), Problem> {
+    // The other databases have been asked for each spelling, and only for those of the tables that were refused.
+    let is_elsewhere = |name: &ColumnName| elsewhere.iter().any(|other| other.as_str() == name.as_str());
+    let mut named = stated.named_columns().filter(|(_, name)| !is_elsewhere(name));
     if let Some((setting, name)) = named.find(|(_, name)| tables.iter().all(|(table, _)| table.column(name).is_none()))
     {
         let hint = suggest(name, tables.iter().flat_map(|(table, _)| &table.columns).map(|c| &c.def.name));

@@ -6,7 +6,7 @@ use crate::{
     catalog::{Catalog, Column, Database, Special, Table},
     job::Settings,
     problem::{self, Problem, source::AsSeen},
-    sql::{Side, SqlType, TableMapping},
+    sql::{ColumnName, Side, SqlType, TableMapping},
 };
 
 /// A sort does not copy long values, so a locking read keeps every row locked until it ends.
@@ -50,7 +50,7 @@ pub fn refuse_hidden_data(
     if !catalog.database.shows_everything {
         return Err(problem::source::policies_hidden(AsSeen::Setting));
     }
-    refuse_masks_and_filters(Side::Source, source, copied.iter().map(|c| c.def.name.as_str()))?;
+    refuse_masks_and_filters(Side::Source, source, copied.iter().map(|c| &c.def.name))?;
     if let Some(table) = source.is_view.then(|| catalog.table_that_hides_data()).flatten() {
         return Err(problem::source::may_read_hidden_data(&table.name, "view", AsSeen::Setting));
     }
@@ -61,7 +61,7 @@ pub fn refuse_hidden_data(
 fn refuse_masks_and_filters<'a>(
     side: Side,
     table: &Table,
-    copied: impl Iterator<Item = &'a str>,
+    copied: impl Iterator<Item = &'a ColumnName>,
 ) -> Result<(), Problem> {
     // A column that is computed from a masked one comes out masked too.
     let any_masked = table.columns.iter().any(|c| c.masked);

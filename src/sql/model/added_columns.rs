@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 
-use super::{ColumnDef, Literal, ObjectName, Params, Size, SqlType, Statement, Value, quote, same_name};
+use super::{ColumnDef, ColumnName, Literal, ObjectName, Params, Size, SqlType, Statement, Value, quote};
 
 pub const END_LOAD: &str = "EndLoadID";
 pub const ENDED_BY: &str = "EndedBy";
@@ -26,7 +26,7 @@ pub struct AddedColumns {
 pub struct HistoryTable {
     pub table: ObjectName,
     /// The target's columns that it receives.
-    pub columns: Vec<String>,
+    pub columns: Vec<ColumnName>,
 }
 
 impl AddedColumns {
@@ -39,11 +39,11 @@ impl AddedColumns {
     }
 
     pub fn has_column(&self, name: &str) -> bool {
-        self.columns().any(|column| same_name(&column.name, name))
+        self.columns().any(|column| column.name == name)
     }
 
     pub fn is_constant(&self, name: &str) -> bool {
-        self.constants.iter().any(|(column, _)| same_name(&column.name, name))
+        self.constants.iter().any(|(column, _)| column.name == name)
     }
 
     /// Returns what a bulk load adds to each row, or `None` if it cannot carry the type of a column.

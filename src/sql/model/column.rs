@@ -1,6 +1,6 @@
 //! A column, as statements declare and name it.
 
-use super::{Size, SqlType, quote};
+use super::{ColumnName, Size, SqlType, quote};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Collation {
@@ -21,19 +21,31 @@ impl Collation {
 }
 
 /// What statements need to know of a column.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Eq)]
 pub struct ColumnDef {
-    pub name: String,
+    pub name: ColumnName,
     pub ty: SqlType,
     pub collation: Option<Collation>,
     pub nullable: bool,
     pub identity: bool,
 }
 
+/// The names have to be spelt alike, since `a` and `A` are two columns in a case-sensitive database.
+impl PartialEq for ColumnDef {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { name, ty, collation, nullable, identity } = self;
+        name.as_str() == other.name.as_str()
+            && *ty == other.ty
+            && *collation == other.collation
+            && *nullable == other.nullable
+            && *identity == other.identity
+    }
+}
+
 impl ColumnDef {
     /// A column of our own, in the database's collation.
     pub fn plain(name: &str, ty: SqlType, nullable: bool) -> Self {
-        Self { name: name.to_owned(), ty, collation: None, nullable, identity: false }
+        Self { name: name.into(), ty, collation: None, nullable, identity: false }
     }
 
     pub fn code_page(&self) -> Option<u32> {

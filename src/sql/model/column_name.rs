@@ -1,4 +1,4 @@
-//! The name of a column, wherever letter case must not count.
+//! The name of a column, in which letter case does not count.
 
 use std::{
     cmp::Ordering,
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Literal, same_name};
 
 /// It keeps its spelling, but compares, sorts and hashes as if it were in lower case.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ColumnName(String);
 
@@ -26,6 +26,11 @@ impl ColumnName {
         Self(name.to_lowercase())
     }
 
+    /// Returns the spelling, which compares exactly. A case-sensitive database can have both `a` and `A` in one table.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     fn letters(&self) -> impl Iterator<Item = char> {
         self.0.chars().flat_map(char::to_lowercase)
     }
@@ -34,6 +39,12 @@ impl ColumnName {
 impl<T: AsRef<str> + ?Sized> From<&T> for ColumnName {
     fn from(name: &T) -> Self {
         Self(name.as_ref().to_owned())
+    }
+}
+
+impl From<String> for ColumnName {
+    fn from(name: String) -> Self {
+        Self(name)
     }
 }
 
@@ -53,7 +64,14 @@ impl Deref for ColumnName {
 
 impl fmt::Display for ColumnName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+/// It prints as its text does, because the id of a stored shape is a hash of this form.
+impl fmt::Debug for ColumnName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
     }
 }
 
@@ -96,6 +114,19 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+    use crate::sql::{ColumnDef, IndexDef, SqlType};
+
+    #[test]
+    fn definitions_are_equal_only_if_their_columns_are_spelt_alike() {
+        let column = |name| ColumnDef::plain(name, SqlType::Int, true);
+        assert_eq!(column("a"), column("a"));
+        assert_ne!(column("a"), column("A"));
+
+        let index = |name| IndexDef::ascending([name]);
+        assert_eq!(index("a"), index("a"));
+        assert_ne!(index("a"), index("A"));
+        assert!(index("a").covers(&index("A")));
+    }
 
     #[test]
     fn names_compare_sort_and_hash_as_their_lower_case_does() {

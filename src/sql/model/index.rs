@@ -3,43 +3,50 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{quote, same_name};
+use super::{ColumnName, quote};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct IndexDef {
     /// Each name comes with whether it is descending.
-    pub keys: Vec<(String, bool)>,
-    pub included: Vec<String>,
+    pub keys: Vec<(ColumnName, bool)>,
+    pub included: Vec<ColumnName>,
     /// This is the condition as the server prints it.
     pub filter: Option<String>,
 }
 
+/// The names have to be spelt alike, so that a target's record follows a column that is renamed only in its letter case.
+impl PartialEq for IndexDef {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { keys, included, filter } = self;
+        let is_spelt_alike = self.columns().map(ColumnName::as_str).eq(other.columns().map(ColumnName::as_str));
+        is_spelt_alike && *keys == other.keys && *included == other.included && *filter == other.filter
+    }
+}
+
 impl IndexDef {
     pub fn ascending<'a>(columns: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { keys: columns.into_iter().map(|name| (name.to_owned(), false)).collect(), ..Self::default() }
+        Self { keys: columns.into_iter().map(|name| (name.into(), false)).collect(), ..Self::default() }
     }
 
-    pub fn columns(&self) -> impl Iterator<Item = &String> {
+    pub fn columns(&self) -> impl Iterator<Item = &ColumnName> {
         self.keys.iter().map(|(name, _)| name).chain(&self.included)
     }
 
-    pub fn depends_on(&self, column: &str) -> bool {
+    pub fn depends_on(&self, column: &ColumnName) -> bool {
         let is_tested = |filter: &String| filter.to_lowercase().contains(&quote(column).to_lowercase());
-        self.columns().any(|name| same_name(name, column)) || self.filter.iter().any(is_tested)
+        self.columns().contains(column) || self.filter.iter().any(is_tested)
     }
 
     /// Says whether it does all that `other` would.
     pub fn covers(&self, other: &Self) -> bool {
-        let is_alike = |(a, b): (&(String, bool), &(String, bool))| same_name(&a.0, &b.0) && a.1 == b.1;
-        self.keys.len() == other.keys.len()
-            && self.keys.iter().zip(&other.keys).all(is_alike)
-            && other.included.iter().all(|name| self.columns().any(|own| same_name(own, name)))
+        self.keys == other.keys
+            && other.included.iter().all(|name| self.columns().contains(name))
             && self.filter == other.filter
     }
 
     /// What follows the table's name in `CREATE INDEX`.
     pub fn clause(&self) -> String {
-        let key = |(name, descending): &(String, bool)| quote(name) + if *descending { " DESC" } else { "" };
+        let key = |(name, descending): &(ColumnName, bool)| quote(name) + if *descending { " DESC" } else { "" };
         let included = self.included.iter().map(|name| quote(name)).join(", ");
         let included = if included.is_empty() { included } else { format!(" INCLUDE ({included})") };
         let filter = self.filter.iter().map(|filter| format!(" WHERE {filter}")).join("");

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    AddedColumns, ColumnDef, ColumnMapping, Constants, END_LOAD, Key, ObjectName, Row, Side, SqlType, quote, same_name,
+    AddedColumns, ColumnDef, ColumnMapping, ColumnName, Constants, END_LOAD, Key, ObjectName, Row, Side, SqlType, quote,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -13,9 +13,9 @@ pub struct TableMapping {
     /// The user's `where`.
     pub filter: Option<String>,
     /// Source columns that reads may name: the copied ones and the stamps.
-    pub visible: Vec<String>,
+    pub visible: Vec<ColumnName>,
     /// The user's `expressions`, each with the name of the column that it stands for.
-    pub expressions: Vec<(String, String)>,
+    pub expressions: Vec<(ColumnName, String)>,
     /// Reads of the source use at most so many cores, unless it is 0.
     pub max_dop: usize,
     pub added: AddedColumns,
@@ -50,7 +50,7 @@ impl TableMapping {
     }
 
     /// The job's rows in the target or in one of its histories, marked ones too, as far as these constants tell.
-    pub fn rows_in(&self, table: &ObjectName, has_constant: impl Fn(&str) -> bool) -> Self {
+    pub fn rows_in(&self, table: &ObjectName, has_constant: impl Fn(&ColumnName) -> bool) -> Self {
         let mut mapping = Self { target: table.clone(), ..self.with_marked_rows() };
         mapping.added.constants.retain(|(column, _)| has_constant(&column.name));
         mapping
@@ -58,9 +58,9 @@ impl TableMapping {
 
     /// The rows that have other values for the job's constants.
     pub fn rows_with(&self, table: &ObjectName, constants: &Constants) -> Self {
-        let mut mapping = self.rows_in(table, |name| constants.contains_key(&name.into()));
+        let mut mapping = self.rows_in(table, |name| constants.contains_key(name));
         for (column, value) in &mut mapping.added.constants {
-            value.clone_from(&constants[&(&column.name).into()]);
+            value.clone_from(&constants[&column.name]);
         }
         mapping
     }
@@ -79,13 +79,13 @@ impl TableMapping {
 
     /// Where a source column is in a row, if it is copied.
     pub fn source_position(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|c| same_name(&c.source.name, name))
+        self.columns.iter().position(|c| c.source.name == name)
     }
 
     /// A foreign key at this table, without the columns that are constant here. Reads add those.
     pub fn without_constants(&self, key: &ForeignKey) -> ForeignKey {
         let own = if key.child == self.target { &key.child_columns } else { &key.parent_columns };
-        let varying = |names: &[String]| {
+        let varying = |names: &[ColumnName]| {
             names
                 .iter()
                 .zip(own)
@@ -101,14 +101,14 @@ impl TableMapping {
     }
 
     /// Where these target columns are in a row, if all of them are copied.
-    pub fn positions(&self, names: &[impl AsRef<str>]) -> Option<Vec<usize>> {
-        let positions = names.iter().map(|name| self.target_position(name.as_ref()));
+    pub fn positions(&self, names: &[ColumnName]) -> Option<Vec<usize>> {
+        let positions = names.iter().map(|name| self.target_position(name));
         positions.collect::<Option<Vec<_>>>().filter(|positions| !positions.is_empty())
     }
 
     /// Where a target column is in a row, if it is copied.
     pub fn target_position(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|c| same_name(&c.target.name, name))
+        self.columns.iter().position(|c| c.target.name == name)
     }
 
     pub fn has_long_values(&self) -> bool {
@@ -132,9 +132,9 @@ impl TableMapping {
 pub struct ForeignKey {
     pub name: String,
     pub child: ObjectName,
-    pub child_columns: Vec<String>,
+    pub child_columns: Vec<ColumnName>,
     pub parent: ObjectName,
-    pub parent_columns: Vec<String>,
+    pub parent_columns: Vec<ColumnName>,
     pub trusted: bool,
     /// The `ON DELETE` and `ON UPDATE` actions, as `sys.foreign_keys` numbers them.
     pub actions: [u8; 2],

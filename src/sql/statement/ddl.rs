@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::build;
-use crate::sql::model::{ColumnDef, Compression, ForeignKey, ObjectName, quote, text_literal};
+use crate::sql::model::{ColumnDef, ColumnName, Compression, ForeignKey, ObjectName, quote, text_literal};
 
 /// `CREATE SCHEMA` must be alone in its batch, hence the `EXEC`.
 ///
@@ -60,7 +60,7 @@ pub fn add_column(table: &ObjectName, column: &ColumnDef) -> String {
 
 /// Does nothing if another job has added the column meanwhile.
 pub fn ensure_column(table: &ObjectName, column: &ColumnDef) -> String {
-    let [id, name] = [&table.quoted(), &column.name].map(|text| text_literal(text));
+    let [id, name] = [&table.quoted(), column.name.as_str()].map(text_literal);
     let found = format!("SELECT 1 FROM sys.columns WHERE object_id = OBJECT_ID({id}) AND name = {name}");
     format!("IF NOT EXISTS ({found}) {}", add_column(table, column))
 }
@@ -90,7 +90,7 @@ pub fn enable_foreign_key(key: &ForeignKey) -> String {
 }
 
 pub fn add_foreign_key(key: &ForeignKey) -> String {
-    let list = |columns: &[String]| columns.iter().map(|c| quote(c)).join(", ");
+    let list = |columns: &[ColumnName]| columns.iter().map(|c| quote(c)).join(", ");
     let [on_delete, on_update] = key.actions.map(|action| match action {
         1 => "CASCADE",
         2 => "SET NULL",

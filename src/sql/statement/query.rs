@@ -10,7 +10,7 @@ use sqlparser::{
     tokenizer::{Location, Token, TokenWithSpan, Tokenizer},
 };
 
-use crate::sql::model::{Side, TableMapping, quote, same_name};
+use crate::sql::model::{ColumnName, Side, TableMapping, quote, same_name};
 
 #[derive(Debug, Clone)]
 pub struct UserQuery {
@@ -254,7 +254,7 @@ fn first_write(tokens: &[TokenWithSpan]) -> Option<String> {
 }
 
 /// Gives the columns in an index's filter other names. Returns `None` if one has none.
-pub fn map_columns_in_filter(filter: &str, rename: impl Fn(&str) -> Option<String>) -> Option<String> {
+pub fn map_columns_in_filter(filter: &str, rename: impl Fn(&ColumnName) -> Option<ColumnName>) -> Option<String> {
     let tokens = Tokenizer::new(&MsSqlDialect {}, filter).with_unescape(false).tokenize().ok()?;
     // The server prints every name in brackets, and a cast's type as well.
     let words = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_)));
@@ -264,7 +264,7 @@ pub fn map_columns_in_filter(filter: &str, rename: impl Fn(&str) -> Option<Strin
     let types = types.collect_vec();
     let print = |token: &Token| match token {
         Token::Word(word) if word.quote_style == Some('[') && !types.iter().any(|&ty| std::ptr::eq(ty, token)) => {
-            rename(&word.value.replace("]]", "]")).map(|name| quote(&name))
+            rename(&word.value.replace("]]", "]").into()).map(|name| quote(&name))
         }
         // The library would print X'01', which is not T-SQL.
         Token::HexStringLiteral(digits) => Some(format!("0x{digits}")),

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Summing, sums};
 use crate::sql::model::{
-    ColumnMapping, END_LOAD, ENDED_BY, Key, KeyRange, Literal, Params, Side, Statement, TableMapping, quote,
+    ColumnMapping, ColumnName, END_LOAD, ENDED_BY, Key, KeyRange, Literal, Params, Side, Statement, TableMapping, quote,
 };
 
 /// Which rows a read takes.
@@ -217,7 +217,8 @@ impl<'a> Read<'a> {
 
     /// Has the source evaluate the user's `where` and expressions for every row, and returns none of their values.
     pub fn trial(self) -> Statement {
-        let is_computed = |name: &&String| self.mapping.visible.contains(name);
+        // A case-sensitive source may have both `a` and `A`, of which only one is read.
+        let is_computed = |name: &&ColumnName| self.mapping.visible.iter().any(|read| read.as_str() == name.as_str());
         let computed = self.mapping.expressions.iter().map(|(name, _)| name).filter(is_computed);
         let lengths = computed.map(|name| format!(", MAX(DATALENGTH(t.{}))", quote(name))).join("");
         let text = format!("SELECT COUNT_BIG(*){lengths} {}", self.source());
@@ -339,9 +340,12 @@ impl<'a> Read<'a> {
             _ if mapping.filter.is_none() && mapping.expressions.is_empty() => mapping.source.quoted(),
             // The line break ends a trailing comment in the user's text.
             _ => {
-                let column = |name: &String| match mapping.expressions.iter().find(|(computed, _)| computed == name) {
-                    Some((_, text)) => computed_column(name, text),
-                    None => quote(name),
+                let column = |name: &ColumnName| {
+                    // In a case-sensitive source, the expression for `a` does not stand for `A`.
+                    match mapping.expressions.iter().find(|(computed, _)| computed.as_str() == name.as_str()) {
+                        Some((_, text)) => computed_column(name, text),
+                        None => quote(name),
+                    }
                 };
                 let filter = mapping.filter.iter().map(|filter| format!(" WHERE ({filter}\n)")).join("");
                 format!(

@@ -9,13 +9,15 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 use super::{Slice, ddl, read::Selection};
-use crate::sql::model::{ColumnDef, ForeignKey, IndexDef, ObjectName, Params, Side, Statement, TableMapping, quote};
+use crate::sql::model::{
+    ColumnDef, ColumnName, ForeignKey, IndexDef, ObjectName, Params, Side, Statement, TableMapping, quote,
+};
 
 /// All that a twin of a partitioned table has to repeat.
 #[derive(Debug, Clone)]
 pub struct Twin {
     pub columns: Vec<ColumnDef>,
-    pub partition_column: String,
+    pub partition_column: ColumnName,
     /// The heap or clustered index comes first.
     pub indexes: Vec<TwinIndex>,
     /// These are the definitions as the server prints them.

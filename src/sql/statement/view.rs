@@ -7,7 +7,7 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::ddl;
-use crate::sql::model::{ColumnDef, END_LOAD, ObjectName, Size, SqlType, quote, text_literal};
+use crate::sql::model::{ColumnDef, ColumnName, END_LOAD, ObjectName, Size, SqlType, quote, text_literal};
 
 pub struct PublishedView<'a> {
     pub name: &'a ObjectName,
@@ -15,9 +15,9 @@ pub struct PublishedView<'a> {
     pub history: &'a ObjectName,
     /// This is the name of `LoadPublished`.
     pub loads: &'a ObjectName,
-    pub columns: &'a [String],
-    pub load_column: &'a str,
-    pub deleted_column: Option<String>,
+    pub columns: &'a [ColumnName],
+    pub load_column: &'a ColumnName,
+    pub deleted_column: Option<ColumnName>,
     /// Each comes with whether all jobs of the view have it.
     pub constants: Vec<(&'a ColumnDef, bool)>,
     /// This function turns the text of a constant into a number.
@@ -30,8 +30,8 @@ pub fn key(view: &ObjectName) -> String {
 }
 
 /// The column of `LoadPublished` that holds each job's value of a constant.
-pub fn constant_column(constant: &str) -> String {
-    format!("Constant_{:08x}", xxh3_64(constant.to_lowercase().as_bytes()) as u32)
+pub fn constant_column(constant: &str) -> ColumnName {
+    format!("Constant_{:08x}", xxh3_64(constant.to_lowercase().as_bytes()) as u32).into()
 }
 
 pub fn create_loads(loads: &ObjectName) -> String {
@@ -49,8 +49,8 @@ pub fn add_constant(loads: &ObjectName, column: &str) -> String {
 }
 
 /// The indexes by which a view finds its oldest load, and a job's row among those of a thousand databases.
-pub fn keys_of_loads(constant_columns: &[String]) -> impl Iterator<Item = [&str; 2]> {
-    ["LoadID"].into_iter().chain(constant_columns.iter().map(String::as_str)).map(|column| ["ViewName", column])
+pub fn keys_of_loads(constant_columns: &[ColumnName]) -> impl Iterator<Item = [&str; 2]> {
+    ["LoadID"].into_iter().chain(constant_columns.iter().map(ColumnName::as_str)).map(|column| ["ViewName", column])
 }
 
 impl PublishedView<'_> {
@@ -70,8 +70,8 @@ impl PublishedView<'_> {
         };
         let shown = self.columns.iter().map(|name| format!("t.{}", quote(name))).join(", ");
         let tested = self.constants.iter().map(|(column, _)| &column.name).chain(&self.deleted_column);
-        let read = self.columns.iter().chain(tested).map(String::as_str).chain([self.load_column]);
-        let read = read.unique_by(|name| name.to_lowercase()).map(quote).join(", ");
+        let read = self.columns.iter().chain(tested).chain([self.load_column]);
+        let read = read.unique().map(|name| quote(name)).join(", ");
         let target = self.target.quoted();
         let history = self.history.quoted();
         // A condition inside the table's half would keep some optimizers from seeking it in a join.

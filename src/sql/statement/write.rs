@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::Slice;
 use super::thrown::IDENTITY_DIFFERS;
 use crate::sql::model::{
-    ColumnDef, ColumnMapping, ForeignKey, Key, ObjectName, Params, Side, Size, Statement, TableMapping, quote,
-    text_literal,
+    ColumnDef, ColumnMapping, ColumnName, ForeignKey, Key, ObjectName, Params, Side, Size, Statement, TableMapping,
+    quote, text_literal,
 };
 
 /// Wraps a script so that its last result is the rows inserted, updated and deleted.
@@ -110,7 +110,8 @@ impl<'a> WorkTable<'a> {
         let column = |(i, c): (usize, &ColumnMapping)| {
             let collation = c.target.collation.clone().filter(|_| c.wire.is_text());
             let nullable = !(keyed && mapping.key.contains(&i));
-            ColumnDef { name: format!("c{i}"), ty: c.wire.clone(), collation, nullable, identity: false }.declaration()
+            ColumnDef { name: format!("c{i}").into(), ty: c.wire.clone(), collation, nullable, identity: false }
+                .declaration()
         };
         let key = keyed.then(|| format!("PRIMARY KEY ({})", mapping.key.iter().map(|c| format!("c{c}")).join(", ")));
         format!(
@@ -360,7 +361,7 @@ impl<'a> WorkTable<'a> {
     /// Values of a foreign key, at `columns` in the work table, that its parent lacks.
     pub fn missing_parents(&self, key: &ForeignKey, columns: &[usize], limit: usize) -> String {
         let names = || columns.iter().map(|c| format!("w.c{c}"));
-        let equal = |(&c, parent): (&usize, &String)| {
+        let equal = |(&c, parent): (&usize, &ColumnName)| {
             format!("p.{} = {}", quote(parent), self.mapping.columns[c].restore(&format!("w.c{c}")))
         };
         format!(

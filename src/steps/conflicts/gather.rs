@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::{
     compare::{Comparison, Depth},
     problem::{Problem, Refusal, constraints},
-    sql::{ForeignKey, Key, KeyRange, ObjectName, Row, read::Selection, row_bytes},
+    sql::{ColumnName, ForeignKey, Key, KeyRange, ObjectName, Row, read::Selection, row_bytes},
     steps::attempt::Attempt,
     transfer::{Limit, Reader},
 };
@@ -288,7 +288,7 @@ impl Closure<'_> {
     }
 
     /// A keyed table of this run, and where these columns are in its rows.
-    fn relative(&self, table: &ObjectName, columns: &[String]) -> Option<(Attempt, Vec<usize>)> {
+    fn relative(&self, table: &ObjectName, columns: &[ColumnName]) -> Option<(Attempt, Vec<usize>)> {
         let table = self.origin.relative(self.origin.run.writable(table)?);
         let columns = table.to.mapping.positions(columns).filter(|_| table.plan().is_keyed())?;
         Some((table, columns))
@@ -335,7 +335,7 @@ pub async fn differing_keys(table: &Attempt, most: usize) -> Result<Vec<Key>> {
 }
 
 /// A reader for the far end of a foreign key, whose columns have the types of those at this end.
-fn other_end(near: &Attempt, own: &[usize], table: &ObjectName, names: &[String]) -> Reader {
+fn other_end(near: &Attempt, own: &[usize], table: &ObjectName, names: &[ColumnName]) -> Reader {
     let mut mapping = (*near.to.mapping).clone();
     mapping.key = own.to_vec();
     mapping = mapping.keys_only();

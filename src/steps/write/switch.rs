@@ -18,8 +18,9 @@ pub async fn switch_partitions(attempt: &Attempt, slice: &Slice) -> Result<bool>
     let plan = attempt.plan();
     let to = &attempt.to;
     let column = &to.mapping.columns[slice.column];
-    let Some(table) = plan.target.as_ref().filter(|table| table.partitioned_on.as_ref() == Some(&column.target.name))
-    else {
+    // In a case-sensitive target, the partitions of `a` are not those of `A`.
+    let name = column.target.name.as_str();
+    let Some(table) = plan.target.as_ref().filter(|table| table.partitioned_on.as_deref() == Some(name)) else {
         return Ok(false);
     };
     let twins = ["in", "out"].map(|way| table.name.sibling(format!("stagecopy_{way}_{}", table.id)));
