@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     Sums,
     listing::{Differences, Listing},
-    ranges::{RANGE_ROWS, Ranges},
+    ranges::{RANGE_ROWS, Ranges, TableSize},
 };
 use crate::{
     sql::{Key, KeyRange, Row, RowHash, Salt, Side, Statement, Summing, read::Selection},
@@ -67,8 +67,8 @@ struct CloserLook {
 }
 
 impl Comparison {
-    pub fn new(source: Reader, target: Reader, depth: Depth, range: KeyRange, is_small: bool) -> Self {
-        Self::tagged(source, target, depth, range, is_small, Selection::default())
+    pub fn new(source: Reader, target: Reader, depth: Depth, range: KeyRange, size: TableSize) -> Self {
+        Self::tagged(source, target, depth, range, size, Selection::default())
     }
 
     pub fn tagged(
@@ -76,7 +76,7 @@ impl Comparison {
         target: Reader,
         depth: Depth,
         range: KeyRange,
-        is_small: bool,
+        size: TableSize,
         tagged: Selection,
     ) -> Self {
         let (source, target) =
@@ -86,7 +86,7 @@ impl Comparison {
             Some(summing) => {
                 let source = comparison.source.clone();
                 let target = comparison.target.clone();
-                comparison.ranges = Some(Ranges::new(source, target, summing, range, is_small));
+                comparison.ranges = Some(Ranges::new(source, target, summing, range, size));
             }
             None => comparison.look = Some(comparison.look_closer(range, End::Last, None)),
         }

@@ -10,4 +10,5 @@ mod sums;
 pub use bag::{Matching, Surplus};
 pub use comparison::{Chunk, Comparison, Depth, End};
 pub use digest::compare_bags;
+pub use ranges::TableSize;
 pub use sums::Sums;

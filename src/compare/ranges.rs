@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Sums;
 use crate::{
     sql::{KeyRange, Side, Summing},
+    state::Rules,
     transfer::Reader,
 };
 
@@ -13,6 +14,19 @@ pub const RANGE_ROWS: u64 = 100_000;
 /// Where values can be of any length, the ranges start small, and grow to about so many bytes.
 const FIRST_LONG_RANGE_ROWS: u64 = 100;
 const RANGE_BYTES: u64 = 64 << 20;
+
+/// What a comparison may take for granted about the size of its table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TableSize {
+    Small,
+    Any,
+}
+
+impl TableSize {
+    pub fn of(rules: Rules) -> Self {
+        if rules.is_small { Self::Small } else { Self::Any }
+    }
+}
 
 pub struct Ranges {
     source: Reader,
@@ -27,10 +41,10 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    pub fn new(source: Reader, target: Reader, summing: Summing, range: KeyRange, is_small: bool) -> Self {
+    pub fn new(source: Reader, target: Reader, summing: Summing, range: KeyRange, size: TableSize) -> Self {
         let rows = if target.mapping.has_long_values() { FIRST_LONG_RANGE_ROWS } else { RANGE_ROWS };
         let rows = (source.seeks && target.seeks).then_some(rows);
-        let cut_on = (!is_small || !target.reads_ahead()).then_some(Side::Target);
+        let cut_on = (size == TableSize::Any || !target.reads_ahead()).then_some(Side::Target);
         Self { source, target, summing, rest: Some(range), rows, cut_on }
     }
 

@@ -99,14 +99,21 @@ impl Control {
             return Ok(Vec::new());
         };
         let shape = if table.column("SourceShape").is_some() { "SourceShape" } else { "CAST(NULL AS nvarchar(16))" };
-        self.select_databases(target, shape, catalog.table(&self.names).is_some()).await
+        let names = catalog.table(&self.names).map(|_| &self.names);
+        self.select_databases(target, shape, names).await
     }
 
     pub async fn read_databases(&self, target: &Server) -> Result<Vec<KnownDatabase>> {
-        self.select_databases(target, "SourceShape", true).await
+        self.select_databases(target, "SourceShape", Some(&self.names)).await
     }
 
-    async fn select_databases(&self, target: &Server, shape: &str, has_names: bool) -> Result<Vec<KnownDatabase>> {
+    /// `names` is the table of the databases' standings, if the target has it.
+    async fn select_databases(
+        &self,
+        target: &Server,
+        shape: &str,
+        names: Option<&ObjectName>,
+    ) -> Result<Vec<KnownDatabase>> {
         let mut query = format!(
             "SELECT ID AS id, SourceDatabase AS source_database, CASE WHEN SourceDatabase IS NULL THEN SourceIdentity END AS source_identity, \
              SourceName AS source_name, CASE WHEN IsDeleted = 1 THEN 1 ELSE 0 END AS is_retired, CASE WHEN SyncState IS NULL THEN 0 ELSE 1 END AS has_state, \
@@ -115,11 +122,11 @@ impl Control {
              FROM {} WHERE SourceName IS NOT NULL ORDER BY ID;",
             self.table.quoted()
         );
-        if has_names {
+        if let Some(names) = names {
             query += &format!(
                 "SELECT SourceDatabase AS name, CAST(Standing AS nvarchar(10)) AS standing, LastError AS last_error FROM {} \
                  WHERE SourceDatabase IS NOT NULL;",
-                self.names.quoted()
+                names.quoted()
             );
         }
         let mut results = target.connect().await?.results(query).await?.into_iter();

@@ -62,7 +62,7 @@ impl Readiness<'_> {
         changes.extend(unless_there(&table, format!("CREATE TABLE {} ({columns})", table.quoted())));
         let added = [(HISTORY_FROM, SqlType::Int), (SOURCE_DATABASE, SqlType::NChar(Size::Var(128)))];
         let missing = added.into_iter().filter(|(name, _)| held.is_none_or(|table| table.column(name).is_none()));
-        changes.extend(missing.map(|(name, ty)| ddl::ensure_column(&table, &ColumnDef::plain(name, ty, true))));
+        changes.extend(missing.map(|(name, ty)| ddl::ensure_column(&table, &ColumnDef::nullable(name, ty))));
         changes.extend(unless_there(&view, ddl::define_view("CREATE", &view, &query("TargetTable"))));
         let is_outdated = catalog.table(&view).is_some_and(|held| held.column(HISTORY_FROM).is_none());
         changes.extend(is_outdated.then(|| catalog.database.dialect.alter_view(&view, &query("TargetTable"))));

@@ -17,7 +17,7 @@ use crate::{
     shape::{Altering, Destination, map_columns},
     sql::{Compression, ObjectName, Side, TableMapping, UserQuery, ddl, read::Selection, write},
     survey::Servers,
-    transfer::{Counts, Feed, Limit, Reader, TargetTransaction},
+    transfer::{Counts, Feed, Limit, Locking, Reader, TargetTransaction},
 };
 
 const NO_SUCH_TABLE: u32 = 208;
@@ -194,10 +194,11 @@ impl Pump<'_> {
         }
         // The size bounds the log that one batch holds.
         let limit = self.request.batch_rows.map_or(Limit::NONE, |rows| Limit::of(rows, 256 << 20));
+        let locking = if rows_before == 0 { Locking::Table } else { Locking::Rows };
         while feed.has_more().await? || !self.creation.is_empty() {
             let creation = std::mem::take(&mut self.creation);
             let (transaction, rows, _) =
-                TargetTransaction::insert(&server, &creation, &to, &mut feed, limit, rows_before == 0).await?;
+                TargetTransaction::insert(&server, &creation, &to, &mut feed, limit, locking).await?;
             self.commit(transaction, rows).await?;
         }
         Ok(())

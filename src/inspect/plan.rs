@@ -5,14 +5,14 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
-    compare::{Comparison, Depth},
+    compare::{Comparison, Depth, TableSize},
     job::{Job, Mode, Pattern},
     plan::{Planned, PlannedMode, Standing, TablePlan},
     problem::{self, Message, Place, Problem, with_code},
     report::{Listing, Status, is_a_line},
     shape::{Change, KeyChange},
     sql::{
-        Buckets, Key, KeyRange, Params, Side, Statement, TableMapping,
+        Buckets, Duplicates, Key, KeyRange, Params, Side, Statement, TableMapping,
         read::Selection,
         write::{WorkTable, counted},
     },
@@ -69,7 +69,7 @@ async fn preview_database(job: &Job, servers: &Servers, only: &[Pattern], with_s
                 why: "retired, or switched off by IsDeleted".to_owned(),
                 ..Default::default()
             }),
-            Standing::Runnable(plan) => details(job, servers, &survey, table, plan, only.is_empty(), with_sql).await,
+            Standing::Runnable(plan) => details(job, servers, &survey, table, plan, only, with_sql).await,
             Standing::Refused(refusal) | Standing::Gone(refusal) => Err(refusal.clone().into()),
         };
         let failed = |error| TablePreview {
@@ -93,14 +93,14 @@ async fn details(
     survey: &Survey,
     table: &Planned,
     plan: &TablePlan,
-    may_wait: bool,
+    only: &[Pattern],
     with_sql: bool,
 ) -> Result<TablePreview> {
     let mut admission = admit(survey, servers, table, plan, Consent::None, 0).await?;
     admission.state.owes_builds(plan.changes.builds.len(), job.limits.max_time.is_some());
     let is_unchanged = admission.changes_nothing(survey.rows.find(&table.name));
     let Admission { mut state, ddl, .. } = admission;
-    let waits = (may_wait && is_unchanged && survey.may_wait(table))
+    let waits = (only.is_empty() && is_unchanged && survey.may_wait(table))
         .then(|| "its `every` is not over, so a run now copies it only if another table needs it".to_owned());
     let ((source, target), now) = (servers.readers(plan), survey.clock.now.to_utc());
     let sides = Sides { plan, clock: &survey.clock, source, target };
@@ -113,7 +113,11 @@ async fn details(
     };
     let fills = state.steps(now).filter(|&step| step == Step::Fill).collect_vec();
     state.owes_fills(&[], |_| false);
-    state.found(is_empty, Watermark::reached(&survey.clock, state.watermark()));
+    if is_empty {
+        state.found_no_rows();
+    } else {
+        state.found_rows(Watermark::reached(&survey.clock, state.watermark()));
+    }
     let steps = fills.into_iter().chain(state.steps(now)).collect_vec();
 
     let reads = reads(&sides, &state, last_key).await?;
@@ -189,7 +193,8 @@ async fn count_deletes(
         return Ok(Some(pending.unwrap_or(0) + changes::count_deletes(sides, watermark).await?));
     };
     let mut deletes = wanted.and(pending).unwrap_or(0);
-    let mut comparison = Comparison::new(source.clone(), target.clone(), Depth::Keys, range, state.rules().is_small);
+    let mut comparison =
+        Comparison::new(source.clone(), target.clone(), Depth::Keys, range, TableSize::of(state.rules()));
     while wanted != Some(0)
         && let Some(chunk) = comparison.next(wanted).await?
     {
@@ -231,7 +236,7 @@ fn statements(Sides { plan, source, target, .. }: &Sides, ddl: &[Change], reads:
             target.with_mapping(plan.mapping().clone()),
             depth,
             KeyRange::default(),
-            false,
+            TableSize::Any,
         );
         for (side, place) in [(Side::Source, "source"), (Side::Target, "target")] {
             statements.extend(
@@ -263,7 +268,7 @@ fn statements(Sides { plan, source, target, .. }: &Sides, ddl: &[Change], reads:
         plan.is_bag().then(|| {
             let listed = TableMapping::of_surplus();
             let hashes = WorkTable::new(&listed, 1);
-            let script = to.exchange(&rows, &hashes, plan.row_hash, &Selection::default(), true);
+            let script = to.exchange(&rows, &hashes, plan.row_hash, &Selection::default(), Duplicates::SomeStay);
             staged("for rows that differ", &rows, hashes.create() + &script + &hashes.drop())
         }),
         replaces.then(|| staged("to replace rows", &rows, to.replace(&rows, None, &mut Params::default()))),

@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn the_start_of_a_period_goes_before_any_name() {
-        let column = |name| Column::from(ColumnDef::plain(name, SqlType::DateTime2(7), false));
+        let column = |name| Column::from(ColumnDef::not_null(name, SqlType::DateTime2(7)));
         let mut table =
             Table { columns: ["ModifiedDate", "ValidFrom", "ValidTo"].map(column).into(), ..Table::default() };
         assert_eq!(update_stamp(&table), Some("ModifiedDate"));

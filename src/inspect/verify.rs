@@ -1,20 +1,20 @@
 //! `stagecopy verify`: compares every row.
 
-use std::{collections::BTreeSet, future::pending};
+use std::{collections::BTreeSet, future::pending, sync::Arc};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
 use crate::{
-    compare::{Comparison, Depth, End, compare_bags},
+    compare::{Comparison, Depth, End, TableSize, compare_bags},
     job::{Job, Mode, Pattern},
     plan::{Age, Planned, Standing, TablePlan},
     problem::{self, Message, Place, with_code},
     report::{Listing, Status, is_a_line},
     server::{Activity, Pause, Recovery, retrying},
     shape::with_text_as_bytes,
-    sql::{Key, KeyRange, Literal, Row, Side},
+    sql::{Key, KeyRange, Literal, Row, Side, TableMapping},
     survey::{Servers, Survey, check_keys, each_database},
     transfer::Reader,
 };
@@ -88,9 +88,9 @@ impl Verifier<'_> {
         let result = match &table.standing {
             Standing::SwitchedOff => Ok(TableVerification { status: Status::Skipped, ..Default::default() }),
             Standing::Refused(why) | Standing::Gone(why) => Err(why.clone().into()),
-            Standing::Runnable(plan) => match self.attempt(table, plan, false).await {
+            Standing::Runnable(plan) => match self.attempt(table, plan, &plan.destination.mapping).await {
                 Err(error) if Recovery::of(&error) == Recovery::ReadTextAsBytes => {
-                    self.attempt(table, plan, true).await
+                    self.attempt(table, plan, &with_text_as_bytes(plan.mapping()).into()).await
                 }
                 result => result,
             },
@@ -104,16 +104,20 @@ impl Verifier<'_> {
         TableVerification { name: table.name.to_string(), mode, ..result.unwrap_or_else(failed) }
     }
 
-    async fn attempt(&self, table: &Planned, plan: &TablePlan, as_bytes: bool) -> Result<TableVerification> {
+    async fn attempt(
+        &self,
+        table: &Planned,
+        plan: &TablePlan,
+        mapping: &Arc<TableMapping>,
+    ) -> Result<TableVerification> {
         ensure!(plan.target.is_some(), problem::run::no_target_yet(&table.target));
         ensure!(
             plan.changes.is_empty()
                 && self.survey.known_state(table, plan).is_none_or(|state| state.fills().is_empty()),
             problem::run::target_is_behind()
         );
-        let mapping =
-            if as_bytes { with_text_as_bytes(plan.mapping()).into() } else { plan.destination.mapping.clone() };
-        let [source, target] = [Side::Source, Side::Target].map(|side| self.servers.reader(side, plan, &mapping));
+
+        let [source, target] = [Side::Source, Side::Target].map(|side| self.servers.reader(side, plan, mapping));
         let compare = || async {
             self.pause.ended().await;
             check_keys(self.servers, plan, &[Side::Source, Side::Target]).await?;
@@ -145,7 +149,7 @@ impl Verifier<'_> {
                 target.clone(),
                 Depth::Values,
                 KeyRange::after(after),
-                false,
+                TableSize::Any,
                 rows.clone(),
             )
         };

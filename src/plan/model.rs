@@ -115,7 +115,7 @@ impl Target {
         match change.clone() {
             Change::CreateSchema(schema) => self.schemas.push(schema),
             Change::CreateTable { table, columns, key, .. } => {
-                self.create(&table, columns, false);
+                self.create(&table, columns);
                 self.add_key(&table, &key);
             }
             Change::IndexNewTable { table, column, .. } => self.add_index(&table, "IX", vec![column]),
@@ -125,7 +125,7 @@ impl Target {
                 self.table(&table).columns.push(column);
             }
             Change::AlterColumn { table, from, to } => {
-                self.assert_is_free(&table, &from.name, from.ty != to.ty);
+                self.assert_is_free(&table, &from.name, |index| index.primary || from.ty != to.ty);
                 let held = self.table(&table).columns.iter_mut().find(|c| c.def.name == from.name).unwrap();
                 assert_eq!(std::mem::replace(&mut held.def, to), from);
             }
@@ -138,7 +138,7 @@ impl Target {
                 }
             }
             Change::DropColumn { table, column } => {
-                self.assert_is_free(&table, &column, true);
+                self.assert_is_free(&table, &column, |_| true);
                 self.table(&table).columns.retain(|c| c.def.name != column);
             }
             Change::DropKey { table, .. } => self.table(&table).indexes.retain(|index| index.constraint.is_none()),
@@ -167,19 +167,18 @@ impl Target {
     }
 
     /// A primary key keeps its columns from any change, and other indexes from a change of type.
-    fn assert_is_free(&mut self, table: &ObjectName, column: &ColumnName, changes_type: bool) {
-        let is_in_the_way = |index: &&Index| (index.primary || changes_type) && index.columns.contains(column);
+    fn assert_is_free(&mut self, table: &ObjectName, column: &ColumnName, objects: impl Fn(&Index) -> bool) {
+        let is_in_the_way = |index: &&Index| objects(index) && index.columns.contains(column);
         let index = self.table(table).indexes.iter().find(is_in_the_way);
         assert!(index.is_none(), "{index:?} has {column}");
     }
 
-    fn create(&mut self, name: &ObjectName, columns: Vec<ColumnDef>, is_view: bool) {
+    fn create(&mut self, name: &ObjectName, columns: Vec<ColumnDef>) {
         let columns = columns.into_iter().map(|def| self.new_column(def)).collect();
         let table = Table {
             id: self.last_id,
             name: name.clone(),
             columns,
-            is_view,
             defined: Some(Default::default()),
             ..Table::default()
         };
@@ -188,7 +187,8 @@ impl Target {
 
     fn create_view(&mut self, name: &ObjectName, query: &str) {
         let shown = bracketed(query.split_once(" FROM ").unwrap().0);
-        self.create(name, shown.iter().map(|name| ColumnDef::plain(name, SqlType::Int, true)).collect(), true);
+        self.create(name, shown.iter().map(|name| ColumnDef::nullable(name, SqlType::Int)).collect());
+        self.table(name).is_view = true;
     }
 
     fn new_column(&mut self, def: ColumnDef) -> Column {

@@ -34,13 +34,14 @@ const ALL: usize = usize::MAX;
 fn source_table(families: &[usize], rng: &mut Rng) -> Table {
     let mut table = Table { name: "dbo.T".parse().unwrap(), ..Table::default() };
     let key = *rng.choice(&KEYS).unwrap();
-    let mut columns = vec![ColumnDef::plain("ID", rng.choice([Int, BigInt]).unwrap(), false)];
+    let mut columns = vec![ColumnDef::not_null("ID", rng.choice([Int, BigInt]).unwrap())];
     if key.len() > 1 || rng.bool() {
-        columns.push(ColumnDef::plain("Site", Int, false));
+        columns.push(ColumnDef::not_null("Site", Int));
     }
     for (name, &family) in COLUMNS.iter().zip(families) {
         if *name < "C" || rng.u8(..3) > 0 {
-            columns.push(ColumnDef::plain(name, rng.choice(FAMILIES[family]).unwrap().clone(), rng.bool()));
+            let ty = rng.choice(FAMILIES[family]).unwrap().clone();
+            columns.push(ColumnDef { nullable: rng.bool(), ..ColumnDef::not_null(name, ty) });
         }
     }
     let index = |columns: &[&str]| Index {

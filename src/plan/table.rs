@@ -185,16 +185,14 @@ impl TablePlan {
 
     /// What the next run has to know of this plan.
     pub fn layout(&self, history_range: HistoryRange) -> Layout {
-        let ids = |excluded: bool| {
-            let columns = self.source.columns.iter().filter(|c| self.settings.excludes(&c.def.name) == excluded);
-            columns.map(|c| (c.def.name.to_string(), c.id)).collect()
-        };
+        let ids = self.source.columns.iter().map(|c| (c.def.name.to_string(), c.id));
+        let (excluded, read) = ids.partition(|(name, _)| self.settings.excludes(name));
         let source = SourceTable {
             object_id: self.source.id,
             altered: self.source.defined.filter(|_| self.source.is_view),
             key: self.mapping().key_columns().map(|c| c.source.name.to_string()).collect(),
-            read: ids(false),
-            excluded: ids(true),
+            read,
+            excluded,
             earlier_objects: self.earlier_objects(),
         };
         let computed = self

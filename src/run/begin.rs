@@ -10,7 +10,7 @@ use futures_util::TryFutureExt;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::{
-    pause::{self, WasPaused},
+    pause::{self, Holding, WasPaused},
     request::RunRequest,
     standings,
 };
@@ -53,7 +53,7 @@ pub(super) async fn begin(
             tokio::join!(lock, servers.source.connect().map_ok(drop), servers.target.connect().map_ok(drop));
         let (lock, ..) = (lock?, source?, target?);
         let pause = Pause::new(job, &servers.home);
-        pause.sit_out(pause::show(request, &servers, was_paused, false)).await?;
+        pause.sit_out(pause::show(request, &servers, was_paused, Holding::Nothing)).await?;
         let databases = SourceDatabases::list(job, &servers).await?;
         let mut begun =
             Begun { servers, pause, lock: lock.into(), databases, load: OnceCell::new(), excepted: Vec::new() };

@@ -28,12 +28,19 @@ impl WasPaused {
     }
 }
 
+/// What a run keeps open in the source while it pauses.
+#[derive(Clone, Copy)]
+pub(super) enum Holding {
+    Nothing,
+    Snapshot,
+}
+
 /// Shows the pause on the terminal and to `status`, for as long as it is awaited.
 pub(super) async fn show(
     RunRequest { job, options, .. }: RunRequest<'_>,
     servers: &Servers,
     was_paused: &WasPaused,
-    is_in_a_snapshot: bool,
+    holding: Holding,
 ) -> anyhow::Error {
     was_paused.0.store(true, Ordering::Relaxed);
     // The pause holds whether or not `status` can be told.
@@ -43,6 +50,9 @@ pub(super) async fn show(
         Duration::from_secs(1),
     )
     .await;
-    let longest = if is_in_a_snapshot { LONGEST_IN_A_SNAPSHOT } else { Duration::MAX };
+    let longest = match holding {
+        Holding::Snapshot => LONGEST_IN_A_SNAPSHOT,
+        Holding::Nothing => Duration::MAX,
+    };
     tokio::time::timeout(longest, options.terminal.pause()).await.unwrap_or(OutOfTime.into())
 }

@@ -17,7 +17,7 @@ use super::{
     begin::{Begun, begin},
     end, heartbeat,
     pass::Pass,
-    pause::{self, WasPaused},
+    pause::{self, Holding, WasPaused},
     request::RunRequest,
     result::{RunResult, record},
     standings,
@@ -102,8 +102,8 @@ impl<'a> Visits<'a> {
         let mut queue: VecDeque<_> = begun.databases.all.iter().map(new).collect();
         let mut done = Vec::new();
         let watch = async {
-            let error =
-                begun.pause.watch(|| pause::show(request, &begun.servers, was_paused, request.job.snapshot)).await;
+            let holding = if request.job.snapshot { Holding::Snapshot } else { Holding::Nothing };
+            let error = begun.pause.watch(|| pause::show(request, &begun.servers, was_paused, holding)).await;
             self.halted.set((!error.is::<OutOfTime>()).then(|| Refusal::of(&error))).ok();
             std::future::pending().await
         };

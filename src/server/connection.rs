@@ -77,17 +77,21 @@ impl Pool {
         }
     }
 
-    /// A pool that has counted nothing. It starts with no connection, unless it `keeps` this one's.
-    pub fn renewed(&self, keeps: bool) -> Self {
-        let idle = if keeps { self.idle.clone() } else { Arc::default() };
+    /// A pool that has counted nothing. It shares this one's idle connections.
+    pub fn renewed(&self) -> Self {
         Self {
             busy: Meter::default(),
-            idle,
+            idle: self.idle.clone(),
             lookout: self.lookout.clone(),
             requests: AtomicU64::new(0),
             held: OnceLock::new(),
             ..*self
         }
+    }
+
+    /// A pool that has counted nothing, and starts with no connection.
+    pub fn without_connections(&self) -> Self {
+        Self { idle: Arc::default(), ..self.renewed() }
     }
 
     pub fn idle(&self) -> MutexGuard<'_, Vec<Session>> {

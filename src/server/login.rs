@@ -19,7 +19,7 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 pub(super) use self::failure::Reached;
 pub(super) use self::prelogin::Greeted;
 use self::{
-    failure::Failure,
+    failure::{Failure, Retry},
     tls::{Check, Tls},
 };
 use super::{Error, Traffic, entra, retry::pauses, traffic::Metered};
@@ -35,14 +35,15 @@ const TRIES_OF_A_FIRST_LOGIN: usize = 3;
 /// Earlier releases lack columns that we read from the catalog.
 const OLDEST_RELEASE: u32 = 2016;
 
-fn cannot_connect(endpoint: &Endpoint, why: String, transient: bool) -> Error {
+fn cannot_connect(endpoint: &Endpoint, why: String, retry: Retry) -> Error {
+    let transient = retry == Retry::MayHelp;
     Error::Connect { server: format!("{}, database {}", endpoint.address, endpoint.database), why, transient }
 }
 
 pub(super) async fn log_in(endpoint: &Endpoint, reached: Reached, traffic: &Arc<Traffic>) -> Result<Client, Error> {
-    let failed = |(why, transient)| cannot_connect(endpoint, why, transient);
-    let credentials = credentials(endpoint).await.map_err(|why| failed((why, reached != Reached::Nothing)))?;
-    let check = Check::of(endpoint).map_err(|why| failed((why, false)))?;
+    let failed = |(why, retry)| cannot_connect(endpoint, why, retry);
+    let credentials = credentials(endpoint).await.map_err(|why| failed((why, Retry::after(reached))))?;
+    let check = Check::of(endpoint).map_err(|why| failed((why, Retry::IsUseless)))?;
     let mut attempt = Attempt { endpoint, address: endpoint.address.clone(), is_routed: false, credentials, traffic };
     let tries = if reached == Reached::Nothing { TRIES_OF_A_FIRST_LOGIN } else { 1 };
     for _ in 0..=MAX_REDIRECTS {
@@ -61,7 +62,7 @@ pub(super) async fn log_in(endpoint: &Endpoint, reached: Reached, traffic: &Arc<
             Err(failure) => return Err(failed(failure.explain(endpoint, reached))),
         }
     }
-    Err(failed(("the server keeps redirecting; check its routing list".to_owned(), false)))
+    Err(failed(("the server keeps redirecting; check its routing list".to_owned(), Retry::IsUseless)))
 }
 
 /// Azure has no year in its `version`, and its version number is that of 2014.
@@ -72,7 +73,7 @@ pub(super) fn refuse_old_release(endpoint: &Endpoint, version: &str) -> Result<(
     match year {
         Some(year) if year < OLDEST_RELEASE => {
             let why = format!("it is SQL Server {year}, and stagecopy needs {OLDEST_RELEASE} or later, or Azure SQL");
-            Err(cannot_connect(endpoint, why, false))
+            Err(cannot_connect(endpoint, why, Retry::IsUseless))
         }
         _ => Ok(()),
     }

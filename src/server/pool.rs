@@ -66,14 +66,14 @@ impl Server {
 
     /// The same database with the same idle connections, for another run.
     pub fn renewed(&self) -> Self {
-        Self { pool: self.pool.renewed(true).into(), bytes_before: self.traffic.bytes(), ..self.clone() }
+        Self { pool: self.pool.renewed().into(), bytes_before: self.traffic.bytes(), ..self.clone() }
     }
 
     /// Another database of the same server, under the same limit on reading. It has logins of its own, since on
     /// Azure a connection cannot change its database. The server has listed that database, so it is known to answer.
     pub fn in_database(&self, database: &str) -> Self {
         let endpoint = Endpoint { database: database.to_owned(), ..(*self.endpoint).clone() };
-        let mut pool = self.pool.renewed(false);
+        let mut pool = self.pool.without_connections();
         pool.lookout = Some(lookout(&endpoint, self.side));
         Self { endpoint: endpoint.into(), reached: Reached::Server, pool: pool.into(), ..self.clone() }
     }

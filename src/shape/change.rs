@@ -94,8 +94,14 @@ impl Change {
         Self::AddColumn { table: table.clone(), column: column.clone() }
     }
 
-    pub fn set_nullable(table: &ObjectName, column: &ColumnDef, nullable: bool) -> Self {
-        Self::AlterColumn { table: table.clone(), from: column.clone(), to: ColumnDef { nullable, ..column.clone() } }
+    pub fn allow_null(table: &ObjectName, column: &ColumnDef) -> Self {
+        let to = ColumnDef { nullable: true, ..column.clone() };
+        Self::AlterColumn { table: table.clone(), from: column.clone(), to }
+    }
+
+    pub fn forbid_null(table: &ObjectName, column: &ColumnDef) -> Self {
+        let to = ColumnDef { nullable: false, ..column.clone() };
+        Self::AlterColumn { table: table.clone(), from: column.clone(), to }
     }
 
     pub fn sql(&self, dialect: Dialect) -> String {

@@ -63,7 +63,7 @@ pub fn map_columns(
         let filled = def.nullable || def.identity || *generated || *has_default;
         if !filled && !columns.iter().any(|c| c.def.name == def.name) {
             if may_alter && database.dialect.alters_nullability() && once_copied.contains(&def.name) {
-                mapped.changes.push(Change::set_nullable(&table.name, def, true));
+                mapped.changes.push(Change::allow_null(&table.name, def));
                 continue;
             }
             problems.push(problem::columns::not_null_and_not_copied(&table.name, def));

@@ -114,7 +114,7 @@ pub fn desired(settings: &Settings, source: &Source, shapes: &Shapes) -> Result<
             .flat_map(|shape| shape.columns.clone())
             .collect(),
         constants: constants(settings)?,
-        load_column: settings.load_column().map(|name| ColumnDef::plain(name, SqlType::Int, true)),
+        load_column: settings.load_column().map(|name| ColumnDef::nullable(name, SqlType::Int)),
         deleted_column: settings.deleted_column().map(mark_column),
         own_key: source.key.to_vec(),
         key,
@@ -135,7 +135,7 @@ pub fn desired(settings: &Settings, source: &Source, shapes: &Shapes) -> Result<
 }
 
 pub(super) fn mark_column(name: &str) -> ColumnDef {
-    ColumnDef::plain(name, SqlType::DateTime2(3), true)
+    ColumnDef::nullable(name, SqlType::DateTime2(3))
 }
 
 /// The longest key comes first. Keys tend to grow at their end, and then every source can seek its rows.
@@ -166,7 +166,7 @@ fn constants(settings: &Settings) -> Result<Vec<(ColumnDef, Literal)>, Problem> 
             }
             _ => SqlType::NChar(Size::Var(Constant::MAX_CHARS)),
         };
-        constants.push((ColumnDef::plain(name, ty, false), value));
+        constants.push((ColumnDef::not_null(name, ty), value));
     }
     Ok(constants)
 }

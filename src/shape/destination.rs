@@ -9,7 +9,7 @@ use crate::{
     job::{Deletes, Triggers},
     problem::{self, Problem},
     sql::{
-        Compression, ForeignKey, ObjectName, Params, RowHash, Slice, TableMapping,
+        Compression, Duplicates, ForeignKey, ObjectName, Params, RowHash, Slice, TableMapping,
         read::Selection,
         write::{self, WorkTable},
     },
@@ -201,9 +201,9 @@ impl Destination {
         surplus: &WorkTable,
         hash: RowHash,
         within: &Selection,
-        some_stay: bool,
+        duplicates: Duplicates,
     ) -> String {
-        self.with_triggers_disabled(&(rows.delete_surplus(surplus, hash, within, some_stay) + &rows.insert_all()))
+        self.with_triggers_disabled(&(rows.delete_surplus(surplus, hash, within, duplicates) + &rows.insert_all()))
     }
 
     pub fn references_itself(&self) -> bool {

@@ -65,7 +65,7 @@ fn drop_column(table: &mut Table, column: &ColumnDef, changes: &mut ShapeChanges
 /// The old values go first, also from rows that no compare reaches.
 fn set_to_null(table: &mut Table, column: &ColumnDef, changes: &mut ShapeChanges) {
     if !column.nullable {
-        changes.ddl.push(Change::set_nullable(&table.name, column, true));
+        changes.ddl.push(Change::allow_null(&table.name, column));
     }
     // A case-sensitive target keeps its `A` as it is when `a` is altered.
     for held in table.columns.iter_mut().filter(|c| c.def.name.as_str() == column.name.as_str()) {

@@ -49,10 +49,8 @@ fn fit(
     };
     let names = kept.iter().map(|column| &column.name).chain(once_copied.iter().filter(is_kept_too));
     let names = names.unique().cloned().collect_vec();
-    let ending = [
-        ColumnDef::plain(END_LOAD, SqlType::Int, false),
-        ColumnDef::plain(ENDED_BY, SqlType::Char(Size::Var(6)), false),
-    ];
+    let ending =
+        [ColumnDef::not_null(END_LOAD, SqlType::Int), ColumnDef::not_null(ENDED_BY, SqlType::Char(Size::Var(6)))];
     if let Some(taken) = ending.iter().find(|own| mapping.target_position(&own.name).is_some()) {
         return Err(problem::columns::name_of_the_history(&taken.name).into());
     }

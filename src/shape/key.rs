@@ -133,7 +133,7 @@ impl OwnKey {
             for (&c, in_key) in diff.mapping.key.iter().zip(&mut diff.key) {
                 let column = &mut diff.mapping.columns[c];
                 if column.target.nullable && !column.source.nullable {
-                    diff.changes.ddl.push(Change::set_nullable(actual.name, &column.target, false));
+                    diff.changes.ddl.push(Change::forbid_null(actual.name, &column.target));
                     column.target.nullable = false;
                     in_key.nullable = false;
                 }

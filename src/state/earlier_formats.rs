@@ -69,12 +69,12 @@ impl From<EarlierState> for State {
             None => Life::Empty,
             Some(changes) if !old.load.is_empty() => Life::Loading { changes, rest: old.load },
             Some(changes) if old.compare.is_some() => {
-                Life::Comparing { changes, compare: Passes::new(None, pass(old.compare), true) }
+                Life::Comparing { changes, compare: Passes::owed_with(pass(old.compare)) }
             }
             Some(changes) => {
-                let audit = Passes::new(old.audit.as_ref().map(|round| round.round_began), pass(old.audit), false);
+                let audit = Passes::new(old.audit.as_ref().map(|round| round.round_began), pass(old.audit));
                 let checked = old.keys_checked.and(old.key_check.as_ref().map(|round| round.round_began));
-                let mut keys = Passes::new(checked.or(old.keys_checked), pass(old.key_check), false);
+                let mut keys = Passes::new(checked.or(old.keys_checked), pass(old.key_check));
                 if old.keys_checked.is_none() {
                     keys.owe();
                 }

@@ -285,7 +285,13 @@ impl State {
     pub fn adopted(layout: Layout, watermark: Watermark, rows: u64) -> Self {
         let changes = ChangeCursor::since(watermark);
         let audit = Passes::default();
-        Self { layout, life: Life::Following { changes, keys: Passes::owed(), audit }, rows, ..Self::new(true) }
+        Self {
+            layout,
+            life: Life::Following { changes, keys: Passes::owed(), audit },
+            rows,
+            inherited: true,
+            ..Self::default()
+        }
     }
 
     /// Takes this run's plan and settings.
@@ -379,6 +385,11 @@ impl State {
         self.builds = Builds { owed, outlasted_a_run, is_put_off: false };
     }
 
+    /// Another job or database is making the target's builds.
+    pub fn leaves_builds_to_others(&mut self) {
+        self.builds = Builds::default();
+    }
+
     /// Takes in that the loads before `load` are over. Returns the last one that this state knows to have outlived `retention`.
     pub fn expires_loads(&mut self, load: i64, now: Time, retention: TimeDelta) -> Option<i64> {
         self.layout.history_range.first_load().and_then(|_| self.load_times.expire(load - 1, now, retention))
@@ -404,18 +415,22 @@ impl State {
 
 /// The transitions of a run.
 impl State {
-    /// Takes in whether the target has any live row of the job. `reached` is this run's watermark.
-    pub fn found(&mut self, is_empty: bool, reached: Watermark) {
+    /// Takes in that the target has no live row of the job.
+    pub fn found_no_rows(&mut self) {
+        // A load that has yet to commit a row keeps its ranges, which may have been dear to find.
+        if matches!(self.life, Life::Loading { .. }) && self.rows == 0 {
+            return;
+        }
+        if self.rows > 0 {
+            self.lost_values();
+        }
+        self.deletes.discard();
+        (self.life, self.rows) = (Life::Empty, 0);
+    }
+
+    /// Takes in that the target has a live row of the job. `reached` is this run's watermark.
+    pub fn found_rows(&mut self, reached: Watermark) {
         match &self.life {
-            // A load that has yet to commit a row keeps its ranges, which may have been dear to find.
-            Life::Loading { .. } if self.rows == 0 => {}
-            _ if is_empty => {
-                if self.rows > 0 {
-                    self.lost_values();
-                }
-                self.deletes.discard();
-                (self.life, self.rows) = (Life::Empty, 0);
-            }
             Life::Empty => {
                 self.life = Life::Comparing { changes: ChangeCursor::since(reached), compare: Passes::owed() }
             }
@@ -462,7 +477,7 @@ impl State {
     pub fn loaded(&mut self, reached: Watermark) {
         let changes = self.changes_mut().clone();
         self.follows(changes.watermark.end, changes);
-        self.found(false, reached);
+        self.found_rows(reached);
     }
 
     /// Every row is as the source had it at this time or later.
@@ -479,17 +494,23 @@ impl State {
     }
 
     /// All rows were replaced in one transaction, or those of a table with no key were made equal.
-    pub fn replaced(&mut self, reached: Watermark, rows: u64, left_deletes: bool) {
+    pub fn replaced(&mut self, reached: Watermark, rows: u64) {
+        self.follows(reached.end, ChangeCursor::since(reached));
+        self.rows = rows;
+        self.deletes.discard();
+        self.deletes.were_refused = false;
+    }
+
+    /// Works like [`Self::replaced`], where the rows that the source has lost were left for the key check.
+    pub fn replaced_but_for_deletes(&mut self, reached: Watermark, rows: u64) {
+        if !self.rules().is_keyed {
+            return self.replaced(reached, rows);
+        }
         let keys = self.passes(Sweep::Keys).cloned();
         self.follows(reached.end, ChangeCursor::since(reached));
         self.rows = rows;
-        if left_deletes && self.rules().is_keyed {
-            *self.passes_mut(Sweep::Keys) = keys.unwrap_or_default();
-            self.owes_key_check();
-        } else {
-            self.deletes.discard();
-            self.deletes.were_refused = false;
-        }
+        *self.passes_mut(Sweep::Keys) = keys.unwrap_or_default();
+        self.owes_key_check();
     }
 
     /// Both sides had the same rows, at some moment of the run that leads to this watermark.

@@ -94,7 +94,8 @@ impl Table {
             state.starts_over(None);
         }
         state.admitted(Layout::default(), self.rules, now);
-        state.owes_builds(self.missing_indexes, true);
+        let has_time_limit = true;
+        state.owes_builds(self.missing_indexes, has_time_limit);
         let waits = state == self.stored && state.may_wait(self.every, now);
         if !self.must_change {
             self.stored = state.clone();
@@ -154,7 +155,7 @@ impl World {
                 source: BTreeMap::new(),
                 deleted: BTreeMap::new(),
                 target: BTreeMap::new(),
-                stored: State::new(false),
+                stored: State::default(),
                 last_run: None,
                 every: period(&mut rng).0,
                 has_waited: false,
@@ -281,8 +282,13 @@ impl World {
     }
 
     fn look_at_target(&self, task: Task, state: &mut State) {
-        if state.fills().is_empty() {
-            state.found(self.tables[task.table].target.is_empty() && task.work == Work::Changes, self.reached());
+        if !state.fills().is_empty() {
+            return;
+        }
+        if self.tables[task.table].target.is_empty() && task.work == Work::Changes {
+            state.found_no_rows();
+        } else {
+            state.found_rows(self.reached());
         }
     }
 
@@ -307,7 +313,12 @@ impl World {
                 table.copy(1..=KEYS, |_, _| true);
                 let leaves_deletes = !table.relations.children.is_empty();
                 table.target.retain(|id, _| leaves_deletes || table.source.contains_key(id));
-                state.replaced(reached, table.source.len() as u64, leaves_deletes);
+                let rows = table.source.len() as u64;
+                if leaves_deletes {
+                    state.replaced_but_for_deletes(reached, rows);
+                } else {
+                    state.replaced(reached, rows);
+                }
             }
             Step::Changes => {
                 let since = state.watermark().unwrap().safe;
@@ -364,7 +375,9 @@ impl State {
     fn as_stored(&self) -> Self {
         let mut stored = self.clone();
         if let Life::Following { keys: passes, .. } | Life::Comparing { compare: passes, .. } = &mut stored.life {
-            *passes = Passes::new(passes.done_to, passes.pass.take(), passes.is_owed);
+            let is_owed = passes.is_owed;
+            *passes = Passes::new(passes.done_to, passes.pass.take());
+            passes.is_owed = is_owed;
         }
         stored
     }

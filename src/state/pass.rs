@@ -60,16 +60,21 @@ pub(super) struct Pace {
 }
 
 impl Passes {
-    pub fn new(done_to: Option<Time>, pass: Option<Pass>, is_owed: bool) -> Self {
-        Self { done_to, pass, is_owed, seen: None }
+    pub fn new(done_to: Option<Time>, pass: Option<Pass>) -> Self {
+        Self { done_to, pass, is_owed: false, seen: None }
     }
 
     pub fn done(at: Time) -> Self {
-        Self::new(Some(at), None, false)
+        Self::new(Some(at), None)
     }
 
     pub fn owed() -> Self {
-        Self::new(None, None, true)
+        Self::owed_with(None)
+    }
+
+    /// Unlike [`Self::owe`], it lets a pass that is under way count as the one that is owed.
+    pub fn owed_with(pass: Option<Pass>) -> Self {
+        Self { is_owed: true, ..Self::new(None, pass) }
     }
 
     pub fn compared(&self) -> u64 {

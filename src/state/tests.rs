@@ -31,7 +31,7 @@ fn rules(mode: Mode) -> Rules {
 
 /// A table of 240,000 rows that was loaded at hour 0.
 fn loaded(rules: Rules) -> State {
-    let mut state = State::new(false);
+    let mut state = State::default();
     state.admitted(Layout::default(), rules, at(0));
     state.began_load(watermark(at(0)), AppendMarks::default(), vec![KeyRange::default()]);
     state.loaded_through(0, key(240_000), 240_000).unwrap();
@@ -55,7 +55,7 @@ fn what_a_run_does_with_a_table() {
     ] {
         let now = at(1);
         let mut states = [(); 4].map(|()| loaded(rules));
-        states[0].found(true, watermark(now));
+        states[0].found_no_rows();
         states[2].starts_over(None);
         states[3].starts_over(Some(watermark(now)));
         assert_eq!(states.map(|state| state.steps(now).map(Step::name).join(", ")), expected, "{rules:?}");

@@ -80,7 +80,7 @@ pub async fn build(attempt: &Attempt, state: &mut State) -> Result<()> {
     };
     let name = LockName::of_builds(target, &attempt.to.mapping.target);
     let Some(lock) = Lock::try_acquire(target, name, Duration::ZERO).await? else {
-        state.owes_builds(0, false);
+        state.leaves_builds_to_others();
         return Ok(());
     };
     let made = make(attempt, state, Some(target_lock)).await;

@@ -150,17 +150,22 @@ impl Attempt {
 
     /// A large batch would lock the whole table, and other streams, jobs and databases would wait behind it. It cannot while
     /// this connection is kept.
-    pub async fn prevent_escalation(&self, has_streams: bool) -> Result<Option<Connection>> {
-        let source = &self.plan().source;
-        let is_large = has_streams || source.is_view || source.estimated_rows > MAX_LIVE_ROWS as u64;
+    pub async fn prevent_escalation(&self) -> Result<Option<Connection>> {
         // Switching off a trigger or a foreign key locks the table's definition, and would wait for our own guard.
         let locks_definition = self.to.disables_triggers() || self.fallbacks.resolves_conflicts;
-        if !is_large || locks_definition || !self.run.survey.target.database.dialect.escalates_locks() {
+        if locks_definition || !self.run.survey.target.database.dialect.escalates_locks() {
             return Ok(None);
         }
         let mut connection = self.run.servers.target.connect().await?;
         connection.begin(&(self.guard() + &write::prevent_escalation(&self.to.mapping.target))).await?;
         Ok(Some(connection))
+    }
+
+    /// Works like [`Self::prevent_escalation`], unless the source is known to be too small for such a batch.
+    pub async fn prevent_escalation_if_large(&self) -> Result<Option<Connection>> {
+        let source = &self.plan().source;
+        let may_be_large = source.is_view || source.estimated_rows > MAX_LIVE_ROWS as u64;
+        if may_be_large { self.prevent_escalation().await } else { Ok(None) }
     }
 
     /// Writes the start of each transaction on the table. It fails if another job or database has altered a shared target.
@@ -255,7 +260,11 @@ impl Attempt {
         let had_time = state.current_to().is_some();
         // Until its constants are filled, the job's rows cannot be told.
         if state.fills().is_empty() {
-            state.found(last_key.is_none(), self.reached(state));
+            if last_key.is_none() {
+                state.found_no_rows();
+            } else {
+                state.found_rows(self.reached(state));
+            }
             self.saw_row(state, last_key.clone());
         }
         if had_time && state.current_to().is_none() {

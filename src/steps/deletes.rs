@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{attempt::Attempt, guards, progress::Flow, write};
 use crate::{
-    compare::{Comparison, Depth, End},
+    compare::{Comparison, Depth, End, TableSize},
     problem::{self, OutOfTime},
     server::Error,
     sql::{Key, Row, read::Selection},
@@ -62,8 +62,8 @@ async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Re
     // What this run has deleted may be among the rows that were counted.
     let rows = if attempt.table().tally().lost == 0 { set.finds.rows } else { 1 };
     guards::authorize_partial_deletes(attempt, rows, &set.finds.keys).await?;
-    let mut comparison =
-        Comparison::new(attempt.source(), attempt.target(), Depth::Keys, set.range, false).until(attempt.run.deadline);
+    let mut comparison = Comparison::new(attempt.source(), attempt.target(), Depth::Keys, set.range, TableSize::Any)
+        .until(attempt.run.deadline);
     let mut batches = Batches::default();
     let mut extra = Vec::new();
     let mut is_in_doubt = false;

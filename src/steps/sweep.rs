@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::{attempt::Attempt, guards, progress::Flow, write};
 use crate::{
-    compare::{Chunk, Comparison, Depth, End},
+    compare::{Chunk, Comparison, Depth, End, TableSize},
     plan::Age,
     sql::{Key, KeyRange, Side, read::Selection},
     state::{Budget, Finds, State, Step, Sweep, Work},
@@ -29,8 +29,9 @@ pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: B
     let mut wanted = if let Budget::Rows(rows) = budget { Some(rows) } else { None };
     table.bar.expect(wanted.unwrap_or(plan.rows(state)));
     let depth = if sweep == Sweep::Keys { Depth::Keys } else { Depth::Rows(plan.row_hash) };
+    let size = TableSize::of(state.rules());
     let mut repairs =
-        Repairs::new(attempt, depth, range.clone(), window.map(|window| window.ages()).unwrap_or_default(), is_small);
+        Repairs::new(attempt, depth, range.clone(), window.map(|window| window.ages()).unwrap_or_default(), size);
     // These count only once the cursor has passed them, or a retry would count them twice.
     let mut gone = Finds::default();
     let mut compared = 0;
@@ -102,9 +103,9 @@ pub struct Repairs<'a> {
 }
 
 impl<'a> Repairs<'a> {
-    pub fn new(attempt: &'a Attempt, depth: Depth, range: KeyRange, aged: Selection, is_small: bool) -> Self {
+    pub fn new(attempt: &'a Attempt, depth: Depth, range: KeyRange, aged: Selection, size: TableSize) -> Self {
         let aged = attempt.cut().tag(aged);
-        let comparison = Comparison::tagged(attempt.source(), attempt.target(), depth, range, is_small, aged.clone());
+        let comparison = Comparison::tagged(attempt.source(), attempt.target(), depth, range, size, aged.clone());
         Self { attempt, comparison: comparison.until(attempt.run.deadline), depth, aged, shows_wrong_window: false }
     }
 

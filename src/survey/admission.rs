@@ -123,8 +123,7 @@ pub async fn admit(
         None => admission.state.is_inherited(),
     };
     admission.owe_fills(survey, plan, of_retired, empties_target);
-    let is_another_source = reload.is_some_and(|names| names.contains(&Hazard::Restored.name()));
-    admission.owe_compare(survey, plan, consent != Consent::None || reload.is_some(), is_another_source)?;
+    admission.owe_compare(survey, plan, consent, reload)?;
     let rules = plan.rules(admission.state.rows());
     let layout = Layout { masked_in_retired: emptying.masked_in_retired, ..plan.layout(history_range) };
     admission.state.admitted(layout, rules, survey.clock.now.to_utc());
@@ -199,10 +198,9 @@ impl Admission {
                 _ => continue,
             };
             let strict = column_of(table, column).filter(|held| !held.nullable);
-            self.ddl
-                .extend(strict.map(|held| {
-                    Change::set_nullable(table, &ColumnDef { name: column.clone(), ..held.clone() }, true)
-                }));
+            self.ddl.extend(
+                strict.map(|held| Change::allow_null(table, &ColumnDef { name: column.clone(), ..held.clone() })),
+            );
             fills.push(Fill::new(table, column, Filling::Null));
         }
         self.state.renamed(&plan.renames);
@@ -234,9 +232,11 @@ impl Admission {
         &mut self,
         survey: &Survey,
         plan: &TablePlan,
-        is_asked_for: bool,
-        is_another_source: bool,
+        consent: Consent,
+        reload: Option<&Vec<String>>,
     ) -> Result<()> {
+        let is_asked_for = consent != Consent::None || reload.is_some();
+        let is_another_source = reload.is_some_and(|names| names.contains(&Hazard::Restored.name()));
         let earlier = self.state.layout();
         let layout = plan.layout(HistoryRange::Unknown);
         let is_restored = self.accepted.contains(&Hazard::Restored);

@@ -106,18 +106,18 @@ impl Siblings {
 
     /// Takes in the shape that a database's control row now has.
     pub fn note_shape(&self, table: &ObjectName, database: &str, shape: &ShapeId) {
-        let holder = |is_retired, shape: &ShapeId| ShapeHolder {
-            is_retired,
+        let active = |shape: &ShapeId| ShapeHolder {
+            is_retired: false,
             database: database.to_lowercase(),
             shape: shape.clone(),
         };
         let mut shapes = self.shapes.lock().expect("no panic under this lock");
         let shapes = shapes.entry(table.folded()).or_default();
         for (earlier, holders) in shapes.iter_mut() {
-            holders.remove(&holder(true, earlier));
-            holders.remove(&holder(false, earlier));
+            holders.remove(&ShapeHolder { is_retired: true, ..active(earlier) });
+            holders.remove(&active(earlier));
         }
-        shapes.entry(shape.clone()).or_default().insert(holder(false, shape));
+        shapes.entry(shape.clone()).or_default().insert(active(shape));
     }
 
     pub fn any_copies(&self, table: &ObjectName) -> bool {

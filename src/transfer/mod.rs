@@ -12,4 +12,4 @@ pub use changed_row::ChangedRow;
 pub use feed::{Feed, Limit};
 pub use pages::PAGE_ROWS;
 pub use reader::Reader;
-pub use transaction::{Counts, MAX_LIVE_ROWS, TargetTransaction};
+pub use transaction::{Counts, Locking, MAX_LIVE_ROWS, TargetTransaction};

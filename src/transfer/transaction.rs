@@ -35,6 +35,14 @@ impl AddAssign for Counts {
     }
 }
 
+/// What a bulk load locks in its target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Locking {
+    Rows,
+    /// This allows minimal logging. A table that has constants is never locked whole.
+    Table,
+}
+
 /// An open transaction. Dropping it rolls back.
 pub struct TargetTransaction {
     pub connection: Connection,
@@ -64,7 +72,7 @@ impl TargetTransaction {
         to: &Destination,
         feed: &mut Feed,
         limit: Limit,
-        table_lock: bool,
+        locking: Locking,
     ) -> Result<(Self, u64, Key)> {
         let mapping = &*to.mapping;
         if !to.takes_bulk() {
@@ -85,7 +93,7 @@ impl TargetTransaction {
         let constants = (mapping.columns.len()..).take(mapping.added.constants.len());
         let sorted_by: Vec<_> = constants.chain(mapping.key.iter().copied()).filter(|_| to.clustered_by_key).collect();
         // Other jobs may be writing the table.
-        let table_lock = table_lock && mapping.added.constants.is_empty();
+        let table_lock = locking == Locking::Table && mapping.added.constants.is_empty();
         let mut table =
             BulkTable::new(&name, &columns, &sorted_by, BulkOptions { table_lock, fire_triggers: to.fires_triggers })
                 .adding(&values);

@@ -51,29 +51,30 @@ impl Failure {
     }
 
     /// Returns the cause with the way out, and whether trying again may help.
-    pub fn explain(self, endpoint: &Endpoint, reached: Reached) -> (String, bool) {
-        let was_reached = reached != Reached::Nothing;
+    pub fn explain(self, endpoint: &Endpoint, reached: Reached) -> (String, Retry) {
         let waited = humantime::format_duration(endpoint.connect_timeout);
         match self {
             Self::NoAnswer => (
                 format!("no answer in {waited}; check the host, port and firewall, or raise Connect Timeout"),
-                was_reached,
+                Retry::after(reached),
             ),
             Self::NoTls => {
                 let otherwise = match endpoint.login.sends_token() {
                     true => "since a token is never sent in clear text",
                     false => "or set Encrypt=false",
                 };
-                (format!("the server does not encrypt; install a certificate on it, {otherwise}"), false)
+                (format!("the server does not encrypt; install a certificate on it, {otherwise}"), Retry::IsUseless)
             }
-            Self::Handshake(why) if was_reached => (format!("the TLS handshake failed: {why}"), true),
+            Self::Handshake(why) if reached != Reached::Nothing => {
+                (format!("the TLS handshake failed: {why}"), Retry::MayHelp)
+            }
             Self::Handshake(why) => (
                 format!(
                     "the TLS handshake failed several times: {why}; unless the link keeps breaking, check the port and `Encrypt`, and that the server has TLS 1.2 \
                      switched on, as Windows Server 2012 R2 and later do by default. The certificate that SQL Server \
                      2016 makes for itself cannot be checked: install another, or set TrustServerCertificate=true"
                 ),
-                false,
+                Retry::IsUseless,
             ),
             Self::Certificate { why, has_other_name } => {
                 let advice = match has_other_name {
@@ -83,49 +84,52 @@ impl Failure {
                          TrustServerCertificate=true (not under Encrypt=Strict)"
                     }
                 };
-                (format!("the server's certificate was refused: {why}; {advice}"), false)
+                (format!("the server's certificate was refused: {why}; {advice}"), Retry::IsUseless)
             }
             // Azure's gateway may hold a login while a paused database wakes.
-            Self::SlowLogin => (format!("the login was not answered in {waited}; raise Connect Timeout"), true),
+            Self::SlowLogin => {
+                (format!("the login was not answered in {waited}; raise Connect Timeout"), Retry::MayHelp)
+            }
             Self::BrokenLogin(why) => {
-                (format!("the login broke off: {why}; {}", refused_login(&endpoint.login)), was_reached)
+                (format!("the login broke off: {why}; {}", refused_login(&endpoint.login)), Retry::after(reached))
             }
             Self::Driver(error) => explain_driver(&error, endpoint, reached),
         }
     }
 }
 
-fn explain_driver(error: &DriverError, endpoint: &Endpoint, reached: Reached) -> (String, bool) {
-    let was_reached = reached != Reached::Nothing;
+fn explain_driver(error: &DriverError, endpoint: &Endpoint, reached: Reached) -> (String, Retry) {
     let text = match error {
         DriverError::Server(token) => token.message().to_owned(),
         DriverError::Io { message, .. } => message.clone(),
         other => other.to_string(),
     };
     let text = text.trim_end_matches('.').to_owned();
-    let (advice, transient) = match error {
+    let (advice, retry) = match error {
         // A secondary that is not readable lists its databases as online. Waiting for each would take minutes in every run.
         DriverError::Server(token) if matches!(token.code(), 976 | 978) && reached == Reached::Server => (
             "connect to the primary or its listener, set ApplicationIntent=ReadOnly, or list the database in `except`",
-            false,
+            Retry::IsUseless,
         ),
-        DriverError::Server(token) if Error::is_transient_code(token.code()) => return (text, true),
+        DriverError::Server(token) if Error::is_transient_code(token.code()) => return (text, Retry::MayHelp),
         // During a failover, Azure says that the database cannot be opened.
-        DriverError::Server(token) if token.code() == 4060 && reached == Reached::Database => return (text, true),
-        DriverError::Server(token) if matches!(token.code(), 911 | 4060) || text.contains("database") => {
-            ("check the name in `Database`, and that the login has a user in it", false)
+        DriverError::Server(token) if token.code() == 4060 && reached == Reached::Database => {
+            return (text, Retry::MayHelp);
         }
-        DriverError::Server(_) => (refused_login(&endpoint.login), false),
+        DriverError::Server(token) if matches!(token.code(), 911 | 4060) || text.contains("database") => {
+            ("check the name in `Database`, and that the login has a user in it", Retry::IsUseless)
+        }
+        DriverError::Server(_) => (refused_login(&endpoint.login), Retry::IsUseless),
         _ if text.contains("SQL browser") => {
-            ("start the SQL Server Browser service, or give the port, as in Server=host,1433", false)
+            ("start the SQL Server Browser service, or give the port, as in Server=host,1433", Retry::IsUseless)
         }
         DriverError::Io { kind: io::ErrorKind::ConnectionRefused, .. } => {
-            ("check the host and port, and that the server runs with TCP/IP enabled", was_reached)
+            ("check the host and port, and that the server runs with TCP/IP enabled", Retry::after(reached))
         }
-        DriverError::Io { .. } => ("check the host and port, and `Encrypt`", was_reached),
-        _ => ("check the connection string", false),
+        DriverError::Io { .. } => ("check the host and port, and `Encrypt`", Retry::after(reached)),
+        _ => ("check the connection string", Retry::IsUseless),
     };
-    (format!("{text}; {advice}"), transient)
+    (format!("{text}; {advice}"), retry)
 }
 
 fn refused_login(login: &Login) -> &'static str {
@@ -140,6 +144,20 @@ fn refused_login(login: &Login) -> &'static str {
              forbids that, or the server requires Extended Protection, use a SQL or Entra login"
         }
         _ => "check that this account or token is current and has a login on the server",
+    }
+}
+
+/// Whether a login that has failed is worth another try.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Retry {
+    MayHelp,
+    IsUseless,
+}
+
+impl Retry {
+    /// It judges a failure that may pass or last by what has answered before.
+    pub fn after(reached: Reached) -> Self {
+        if reached == Reached::Nothing { Self::IsUseless } else { Self::MayHelp }
     }
 }
 

@@ -43,9 +43,14 @@ impl PartialEq for ColumnDef {
 }
 
 impl ColumnDef {
-    /// A column of our own, in the database's collation.
-    pub fn plain(name: &str, ty: SqlType, nullable: bool) -> Self {
-        Self { name: name.into(), ty, collation: None, nullable, identity: false }
+    /// A column of our own that allows NULL, in the database's collation.
+    pub fn nullable(name: &str, ty: SqlType) -> Self {
+        Self { name: name.into(), ty, collation: None, nullable: true, identity: false }
+    }
+
+    /// A column of our own that allows no NULL, in the database's collation.
+    pub fn not_null(name: &str, ty: SqlType) -> Self {
+        Self { nullable: false, ..Self::nullable(name, ty) }
     }
 
     pub fn code_page(&self) -> Option<u32> {

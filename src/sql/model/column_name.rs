@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn definitions_are_equal_only_if_their_columns_are_spelt_alike() {
-        let column = |name| ColumnDef::plain(name, SqlType::Int, true);
+        let column = |name| ColumnDef::nullable(name, SqlType::Int);
         assert_eq!(column("a"), column("a"));
         assert_ne!(column("a"), column("A"));
 

@@ -67,7 +67,7 @@ impl TableMapping {
 
     /// The same rows of a history, in the order of the loads that ended them.
     pub fn by_end_load(self) -> Self {
-        let column = ColumnDef::plain(END_LOAD, SqlType::Int, false);
+        let column = ColumnDef::not_null(END_LOAD, SqlType::Int);
         Self { columns: vec![ColumnMapping::plain(&column)], key: vec![0], ..self }
     }
 

@@ -118,23 +118,35 @@ impl Read<'_> {
 impl TableMapping {
     /// The columns of a work table that lists hashes, each with how many of its rows are to stay.
     pub fn of_surplus() -> Self {
-        let columns =
-            ["hash", "staying"].map(|name| ColumnMapping::plain(&ColumnDef::plain(name, SqlType::BigInt, false)));
+        let columns = ["hash", "staying"].map(|name| ColumnMapping::plain(&ColumnDef::not_null(name, SqlType::BigInt)));
         Self { columns: columns.into(), key: vec![0], ..Self::default() }
     }
+}
+
+/// What becomes of the rows that have a surplus hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duplicates {
+    AllGo,
+    SomeStay,
 }
 
 impl WorkTable<'_> {
     /// Deletes the selected rows that have a hash in `surplus`. Nothing tells one duplicate from another, so those that are
     /// to stay go too, by way of this work table. The insert that has to follow writes them anew.
-    pub fn delete_surplus(&self, surplus: &WorkTable, hash: RowHash, within: &Selection, some_stay: bool) -> String {
+    pub fn delete_surplus(
+        &self,
+        surplus: &WorkTable,
+        hash: RowHash,
+        within: &Selection,
+        duplicates: Duplicates,
+    ) -> String {
         let mapping = self.mapping;
         let table = self.mapping.target.quoted();
         let listed = surplus.name();
         let hash = hash.of_row(mapping, Side::Target);
         let own = format!("({}){}", within.condition.as_deref().unwrap_or("1 = 1"), mapping.added.and_owned("t"));
         let mut script = String::new();
-        if some_stay {
+        if duplicates == Duplicates::SomeStay {
             let named =
                 mapping.columns.iter().enumerate().map(|(i, c)| format!("{} AS c{i}", c.read(Side::Target))).join(", ");
             let work = self.name();

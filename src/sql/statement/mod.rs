@@ -14,7 +14,7 @@ pub mod thrown;
 pub mod view;
 pub mod write;
 
-pub use bag::Buckets;
+pub use bag::{Buckets, Duplicates};
 pub use query::{
     Condition, Expression, PauseCondition, UserQuery, has_subquery, map_columns_in_filter, names_in_plain_query,
 };

@@ -45,7 +45,7 @@ pub fn create_loads(loads: &ObjectName) -> String {
 }
 
 pub fn add_constant(loads: &ObjectName, column: &str) -> String {
-    ddl::ensure_column(loads, &ColumnDef::plain(column, SqlType::NChar(Size::Var(100)), true))
+    ddl::ensure_column(loads, &ColumnDef::nullable(column, SqlType::NChar(Size::Var(100))))
 }
 
 /// The indexes by which a view finds its oldest load, and a job's row among those of a thousand databases.

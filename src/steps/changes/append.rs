@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Reads, Sides, reads::take_up};
 use crate::{
-    compare::{Depth, End},
+    compare::{Depth, End, TableSize},
     sql::{Key, KeyRange, read::Selection},
     state::{AppendMarks, Budget, Finds, State, Step, Window, Work},
     steps::{
@@ -48,7 +48,8 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
     if !matches!(state.next(Work::Check, now), Some(Step::Sweep(_, Budget::ToTheEnd))) {
         let after = window.after.clone().filter(|_| window.part == 1).or(marks.settled.clone());
         state.enters(Window { part: 1, after: after.clone(), ..window.clone() });
-        let mut repairs = Repairs::new(attempt, Depth::Keys, KeyRange::after(after), Selection::default(), false);
+        let mut repairs =
+            Repairs::new(attempt, Depth::Keys, KeyRange::after(after), Selection::default(), TableSize::Any);
         while let Some(chunk) = repairs.next(None).await? {
             if let End::At(key) = chunk.end {
                 state.copied_through(key, Finds::default(), now)?;

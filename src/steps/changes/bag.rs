@@ -32,7 +32,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State, target_is_empty: bool) -
         }
     }
     let rows = indivisible::attempt(run, *index, Indivisible::Replace, write::replace(attempt, None)).await?;
-    state.replaced(attempt.reached(state), rows, false);
+    state.replaced(attempt.reached(state), rows);
     Ok(Flow::GoesOn)
 }
 
@@ -87,7 +87,7 @@ async fn by_ranges(attempt: &Attempt, state: &mut State, target_is_empty: bool) 
             Compared::Restless => return Ok(None),
         }
         let Some(through) = range.through else {
-            state.replaced(window.leads_to, window.rows, false);
+            state.replaced(window.leads_to, window.rows);
             return Ok(Some(Flow::GoesOn));
         };
         let mut rest = KeyRange::after(window.after.take());

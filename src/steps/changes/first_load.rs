@@ -17,6 +17,7 @@ use crate::{
         progress::Flow,
         write::{self, Cursor},
     },
+    transfer::Locking,
 };
 
 /// A sample of so many rows has some hundred pages, which puts the boundaries within a few percent.
@@ -118,8 +119,13 @@ async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_emp
     let in_turn = attempt.fallbacks.resolves_conflicts || !attempt.to.takes_parallel_writers();
     // A table lock allows minimal logging, but most tables would make the streams queue for it. On a shared table it would
     // keep all other jobs and databases out.
-    let table_lock = !attempt.plan().is_shared() && (count == 1 || in_turn || attempt.to.shares_bulk_lock);
-    let _no_escalation = if table_lock { None } else { attempt.prevent_escalation(count > 1).await? };
+    let may_lock_table = !attempt.plan().is_shared() && (count == 1 || in_turn || attempt.to.shares_bulk_lock);
+    let locking = if may_lock_table { Locking::Table } else { Locking::Rows };
+    let _no_escalation = match locking {
+        Locking::Table => None,
+        Locking::Rows if count > 1 => attempt.prevent_escalation().await?,
+        Locking::Rows => attempt.prevent_escalation_if_large().await?,
+    };
     let mut streams = JoinSet::new();
     let mut ended = Ok(Flow::GoesOn);
     for (range, keys) in ranges.into_iter().enumerate() {
@@ -133,7 +139,7 @@ async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_emp
                 return Ok(Flow::TurnIsOver);
             }
             let rows = attempt.cut().tag(Selection::default());
-            let cursor = Cursor::Load { state: &state, range, table_lock };
+            let cursor = Cursor::Load { state: &state, range, locking };
             match known_empty {
                 true => write::insert(&attempt, &rows, keys, cursor).await,
                 false => write::insert_or_upsert(&attempt, &rows, keys, cursor).await,

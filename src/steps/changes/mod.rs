@@ -41,7 +41,12 @@ pub(super) async fn copy(attempt: &Attempt, state: &mut State, step: Step, last_
         (Step::Replace, _) | (_, PlannedMode::Compare | PlannedMode::Full) => {
             let replace = write::replace_table(attempt, last_key.is_none());
             let replaced = indivisible::attempt(&attempt.run, attempt.index, Indivisible::Replace, replace).await?;
-            state.replaced(attempt.reached(state), replaced.rows, replaced.left_deletes);
+            let reached = attempt.reached(state);
+            if replaced.left_deletes {
+                state.replaced_but_for_deletes(reached, replaced.rows);
+            } else {
+                state.replaced(reached, replaced.rows);
+            }
             return Ok(Flow::GoesOn);
         }
         (_, PlannedMode::ChangeTracking { .. }) => tracking::copy(attempt, state).await?,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::{
-    compare::{Depth, End},
+    compare::{Depth, End, TableSize},
     sql::{Key, KeyRange, Side, read::Selection},
     state::{Finds, State},
     steps::{attempt::Attempt, progress::Flow, sweep::Repairs, write},
@@ -31,7 +31,8 @@ pub async fn recheck(attempt: &Attempt, state: &mut State, rows: Selection, rang
 }
 
 async fn compare_all(attempt: &Attempt, state: &mut State, range: KeyRange) -> Result<Flow> {
-    let mut repairs = Repairs::new(attempt, Depth::Rows(attempt.plan().row_hash), range, Selection::default(), false);
+    let mut repairs =
+        Repairs::new(attempt, Depth::Rows(attempt.plan().row_hash), range, Selection::default(), TableSize::Any);
     while let Some(chunk) = repairs.next(None).await? {
         if let End::At(key) = chunk.end {
             state.copied_through(key, Finds::default(), attempt.run.start())?;

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use crate::{
-    compare::{Comparison, Depth},
+    compare::{Comparison, Depth, TableSize},
     problem::{Problem, Refusal, constraints},
     sql::{ColumnName, ForeignKey, Key, KeyRange, ObjectName, Row, read::Selection, row_bytes},
     steps::attempt::Attempt,
@@ -323,14 +323,9 @@ fn how_gone(table: &Attempt) -> &'static str {
 
 /// Collects the keys of the rows that have to change, until there are more than `most`.
 pub async fn differing_keys(table: &Attempt, most: usize) -> Result<Vec<Key>> {
-    let is_small = table.stored_state().rules().is_small;
-    let comparison = Comparison::new(
-        table.source(),
-        table.target(),
-        Depth::Rows(table.plan().row_hash),
-        KeyRange::default(),
-        is_small,
-    );
+    let size = TableSize::of(table.stored_state().rules());
+    let comparison =
+        Comparison::new(table.source(), table.target(), Depth::Rows(table.plan().row_hash), KeyRange::default(), size);
     comparison.differing_keys(table.to.follows_deletes(), most).await
 }
 

@@ -7,13 +7,13 @@ use crate::{
     sql::Key,
     state::{Finds, State},
     steps::{attempt::Attempt, tally::Effect},
-    transfer::TargetTransaction,
+    transfer::{Locking, TargetTransaction},
 };
 
 /// The state that keeps the place of the rows which are being written.
 pub enum Cursor<'a> {
     /// The rows are one range of a first load. Its streams store their places one after the other.
-    Load { state: &'a Mutex<State>, range: usize, table_lock: bool },
+    Load { state: &'a Mutex<State>, range: usize, locking: Locking },
     /// The rows are the current part of the state's window.
     Window(&'a mut State),
 }

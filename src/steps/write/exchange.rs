@@ -7,10 +7,10 @@ use super::replace::fetch_parents;
 use crate::{
     compare::Surplus,
     problem,
-    sql::{Row, TableMapping, Value, read::Selection, write::WorkTable},
+    sql::{Duplicates, Row, TableMapping, Value, read::Selection, write::WorkTable},
     state::State,
     steps::{attempt::Attempt, guards, tally::Effect},
-    transfer::{Feed, Limit, MAX_LIVE_ROWS, TargetTransaction},
+    transfer::{Feed, Limit, Locking, MAX_LIVE_ROWS, TargetTransaction},
 };
 
 /// `within` selects the target's rows among which the surplus is. The caller has checked the net loss.
@@ -35,12 +35,12 @@ pub async fn exchange(
         attempt.step("bulk-copy new rows");
         let target = &attempt.run.servers.target;
         let (transaction, ..) =
-            TargetTransaction::insert(target, &attempt.guard(), to, &mut missing, Limit::NONE, false).await?;
+            TargetTransaction::insert(target, &attempt.guard(), to, &mut missing, Limit::NONE, Locking::Rows).await?;
         return attempt.commit_with(state, transaction, effect, |_| Ok(())).await;
     }
 
     // Each delete is a scan, so its batch is large. A report should not have to wait for it all the same.
-    let _no_escalation = if going > MAX_LIVE_ROWS as u64 { attempt.prevent_escalation(true).await? } else { None };
+    let _no_escalation = if going > MAX_LIVE_ROWS as u64 { attempt.prevent_escalation().await? } else { None };
     attempt.step("create work table");
     let listed = TableMapping::of_surplus();
     let rows = WorkTable::new(&to.mapping, 0);
@@ -57,8 +57,9 @@ pub async fn exchange(
     }
     attempt.step("update, and drop the work table");
     let some_stay = surplus.iter().any(|surplus| surplus.staying > 0);
+    let duplicates = if some_stay { Duplicates::SomeStay } else { Duplicates::AllGo };
     let script = if going > 0 {
-        to.exchange(&rows, &hashes, attempt.plan().row_hash, within, some_stay)
+        to.exchange(&rows, &hashes, attempt.plan().row_hash, within, duplicates)
     } else {
         to.insert(&rows)
     };

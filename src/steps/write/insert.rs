@@ -11,7 +11,7 @@ use crate::{
     server::Recovery,
     sql::{KeyRange, read::Selection},
     steps::{attempt::Attempt, progress::Flow},
-    transfer::TargetTransaction,
+    transfer::{Locking, TargetTransaction},
 };
 
 /// If the server refuses a batch, the remaining rows go by way of the work table.
@@ -25,10 +25,10 @@ pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mu
             is_deferred.then(|| attempt.defer(1)).is_none()
         });
     }
-    let (limit, table_lock) = match cursor {
-        Cursor::Load { table_lock, .. } => (attempt.load_limit(), table_lock),
+    let (limit, locking) = match cursor {
+        Cursor::Load { locking, .. } => (attempt.load_limit(), locking),
         // Outside a first load the table has readers, and a larger batch would lock them out.
-        _ => (attempt.live_limit(), false),
+        _ => (attempt.live_limit(), Locking::Rows),
     };
     // A marked row would have to be brought back, so only a range that has none takes a plain bulk load.
     let unmarked = attempt.to.with_mapping(attempt.to.mapping.with_marked_rows());
@@ -50,7 +50,7 @@ pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mu
             let staged = (matches!(cursor, Cursor::Window(_)) && feed.is_a_handful()).then(|| to.without_bulk());
             let to = staged.as_ref().unwrap_or(to);
             let (transaction, rows, last_key) =
-                TargetTransaction::insert(target, &attempt.guard(), to, &mut feed, limit, table_lock).await?;
+                TargetTransaction::insert(target, &attempt.guard(), to, &mut feed, limit, locking).await?;
             let batch = Batch { rows, last_key, is_the_last: feed.has_ended() };
             commit_through(attempt, transaction, batch.clone(), Some(&mut cursor)).await?;
             anyhow::Ok(batch)

@@ -11,7 +11,7 @@ use crate::{
     server::Recovery,
     sql::{Key, KeyRange, Params, Side, Slice, Summing, read::Selection, write::WorkTable},
     steps::{attempt::Attempt, conflicts, guards, tally::Effect},
-    transfer::{Limit, MAX_LIVE_ROWS, Reader, TargetTransaction},
+    transfer::{Limit, Locking, MAX_LIVE_ROWS, Reader, TargetTransaction},
 };
 
 const MAX_TANGLED_ROWS: usize = 200_000;
@@ -34,14 +34,14 @@ pub async fn replace_table(attempt: &Attempt, target_is_empty: bool) -> Result<R
     }
     let _turn = attempt.right_to_write().await;
     let is_shared = !attempt.to.mapping.added.constants.is_empty();
-    let _no_escalation = if is_shared { attempt.prevent_escalation(false).await? } else { None };
+    let _no_escalation = if is_shared { attempt.prevent_escalation_if_large().await? } else { None };
     let (transaction, rows, _) = TargetTransaction::insert(
         &attempt.run.servers.target,
         &attempt.guard(),
         &attempt.to,
         &mut feed,
         Limit::NONE,
-        true,
+        Locking::Table,
     )
     .await?;
     attempt.commit(transaction, Effect::FirstLoad).await?;

@@ -10,7 +10,7 @@ use crate::{
     server::{Recovery, scalar},
     sql::{Key, KeyRange, Literal, ObjectName, Side, Slice, read::Selection, switch},
     steps::{attempt::Attempt, guards, tally::Effect},
-    transfer::{Counts, Limit, TargetTransaction},
+    transfer::{Counts, Limit, Locking, TargetTransaction},
 };
 
 /// Returns false if the slice has to be replaced row by row instead.
@@ -86,7 +86,8 @@ async fn load_and_switch(
     let mut feed =
         attempt.source().rows(&Slice::inside(slice.as_ref(), &to.mapping, Side::Source), &KeyRange::default());
     let (mut transaction, rows, _) =
-        TargetTransaction::insert(target, &attempt.guard(), &to.twin(incoming), &mut feed, Limit::NONE, true).await?;
+        TargetTransaction::insert(target, &attempt.guard(), &to.twin(incoming), &mut feed, Limit::NONE, Locking::Table)
+            .await?;
     transaction.defer(layout.constrain_twin(incoming, &to.references.iter().collect_vec()));
     transaction.commit(&attempt.fence.check()).await?;
 

@@ -27,7 +27,7 @@ pub async fn upsert(attempt: &Attempt, mut feed: Feed, mut cursor: Cursor<'_>) -
             Cursor::Window(state) if batches.len() > 1 => upsert_side_by_side(attempt, state, batches).await?,
             cursor => {
                 let rows = without_deferred(attempt, batches.remove(0)).await?;
-                upsert_batch(attempt, rows, feed.has_ended(), Some(cursor)).await?;
+                upsert_batch(attempt, rows, Bookmark::InCursor { cursor, is_the_last: feed.has_ended() }).await?;
             }
         }
         attempt.table().add_read(read);
@@ -64,13 +64,13 @@ async fn upsert_side_by_side(attempt: &Attempt, state: &mut State, batches: Vec<
 
 /// Writes one batch of rows that may be tagged with their age. The caller keeps its place itself.
 pub async fn upsert_tagged(attempt: &Attempt, rows: Vec<Row>) -> Result<()> {
-    upsert_batch(attempt, without_deferred(attempt, rows).await?, true, None).await
+    upsert_batch(attempt, without_deferred(attempt, rows).await?, Bookmark::KeptByCaller).await
 }
 
 /// Writes one batch of untagged rows that a mode chose. The mode keeps its place itself.
 pub async fn upsert_rows(attempt: &Attempt, rows: Vec<Row>) -> Result<()> {
     let read = rows.len() as u64;
-    upsert_batch(attempt, rows, true, None).await?;
+    upsert_batch(attempt, rows, Bookmark::KeptByCaller).await?;
     attempt.table().add_read(read);
     Ok(())
 }
@@ -78,7 +78,7 @@ pub async fn upsert_rows(attempt: &Attempt, rows: Vec<Row>) -> Result<()> {
 /// Writes rows that a sweep found.
 pub async fn repair(attempt: &Attempt, mut feed: Feed) -> Result<()> {
     while let Some(rows) = attempt.next_batch(&mut feed).await? {
-        upsert_batch(attempt, rows, true, None).await?;
+        upsert_batch(attempt, rows, Bookmark::KeptByCaller).await?;
     }
     Ok(())
 }
@@ -96,12 +96,17 @@ async fn without_deferred(attempt: &Attempt, rows: Vec<Row>) -> Result<Vec<Row>>
     Ok(rows.into_iter().map(|change| change.row).collect())
 }
 
-async fn upsert_batch(
-    attempt: &Attempt,
-    rows: Vec<Row>,
-    is_the_last: bool,
-    cursor: Option<&mut Cursor<'_>>,
-) -> Result<()> {
+/// Where it is noted how far the rows have been written.
+enum Bookmark<'a, 'state> {
+    KeptByCaller,
+    InCursor { cursor: &'a mut Cursor<'state>, is_the_last: bool },
+}
+
+async fn upsert_batch(attempt: &Attempt, rows: Vec<Row>, bookmark: Bookmark<'_, '_>) -> Result<()> {
+    let (cursor, is_the_last) = match bookmark {
+        Bookmark::KeptByCaller => (None, true),
+        Bookmark::InCursor { cursor, is_the_last } => (Some(cursor), is_the_last),
+    };
     let to = &attempt.to;
     let work = WorkTable::for_batch(&attempt.to.mapping, rows.len());
     let keys = rows.iter().map(|row| to.mapping.key_of(row)).collect_vec();

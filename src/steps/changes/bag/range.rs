@@ -13,7 +13,7 @@ use crate::{
     sql::{Buckets, KeyRange, Row, Side, read::Selection, row_bytes},
     state::State,
     steps::{attempt::Attempt, guards, indivisible, tally::Effect, write},
-    transfer::{Reader, TargetTransaction},
+    transfer::{Locking, Reader, TargetTransaction},
 };
 
 /// The hashes of so many rows of the target are held in memory at once.
@@ -66,8 +66,8 @@ impl RangeOfBag<'_> {
         let plan = attempt.plan();
         let target = &attempt.run.servers.target;
         let mut rows = 0;
-        let table_lock = self.is_first_load && !plan.is_shared();
-        let _no_escalation = if !table_lock { attempt.prevent_escalation(false).await? } else { None };
+        let locking = if self.is_first_load && !plan.is_shared() { Locking::Table } else { Locking::Rows };
+        let _no_escalation = if locking == Locking::Rows { attempt.prevent_escalation_if_large().await? } else { None };
         let mut feed = attempt.source().rows(&self.in_source, &KeyRange::default());
         while feed.has_more().await? {
             if rows > 0 && self.has_to_pause()? {
@@ -80,7 +80,7 @@ impl RangeOfBag<'_> {
                 &attempt.to,
                 &mut feed,
                 attempt.load_limit(),
-                table_lock,
+                locking,
             )
             .await?;
             attempt.commit_with(state, transaction, Effect::FirstLoad, |_| Ok(())).await?;
