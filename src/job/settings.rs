@@ -85,18 +85,48 @@ pub struct Settings {
 
 impl Settings {
     /// Takes over what a later entry states. Excluded columns add up, so that refining a table
-    /// never lets out a column that an earlier entry held back.
+    /// never lets out a column that an earlier entry held back. `name`, `except` and `database` stay as they are.
     pub fn refine(&mut self, later: &Self) {
-        macro_rules! take {
-            ($($field:ident),*) => { $(if later.$field.is_some() { self.$field = later.$field.clone(); })* };
-        }
-        take!(target, mode, key, inserted_at, updated_at, clock, overlap, deletes, delete_check, max_delete);
-        take!(audit, restored, create, filter, triggers, as_seen, tail_column, tail, group);
-        take!(columns, load_column, deleted_column, history, indexes, storage, publish, every);
-        self.rename.refine(&later.rename);
-        self.expressions.refine(&later.expressions);
-        self.constants.refine(&later.constants);
-        self.exclude_columns.get_or_insert_default().extend(later.exclude_columns.iter().flatten().cloned());
+        let earlier = std::mem::take(self);
+        let later = later.clone();
+        let excluded = earlier.exclude_columns.into_iter().chain(later.exclude_columns).flatten();
+        // Every field is named, so that a new setting does not compile until it is refined too.
+        *self = Self {
+            name: earlier.name,
+            except: earlier.except,
+            target: later.target.or(earlier.target),
+            mode: later.mode.or(earlier.mode),
+            key: later.key.or(earlier.key),
+            inserted_at: later.inserted_at.or(earlier.inserted_at),
+            updated_at: later.updated_at.or(earlier.updated_at),
+            clock: later.clock.or(earlier.clock),
+            overlap: later.overlap.or(earlier.overlap),
+            deletes: later.deletes.or(earlier.deletes),
+            delete_check: later.delete_check.or(earlier.delete_check),
+            max_delete: later.max_delete.or(earlier.max_delete),
+            audit: later.audit.or(earlier.audit),
+            restored: later.restored.or(earlier.restored),
+            create: later.create.or(earlier.create),
+            exclude_columns: Some(excluded.collect()),
+            filter: later.filter.or(earlier.filter),
+            triggers: later.triggers.or(earlier.triggers),
+            as_seen: later.as_seen.or(earlier.as_seen),
+            tail_column: later.tail_column.or(earlier.tail_column),
+            tail: later.tail.or(earlier.tail),
+            group: later.group.or(earlier.group),
+            columns: later.columns.or(earlier.columns),
+            rename: earlier.rename.refined(later.rename),
+            expressions: earlier.expressions.refined(later.expressions),
+            constants: earlier.constants.refined(later.constants),
+            load_column: later.load_column.or(earlier.load_column),
+            deleted_column: later.deleted_column.or(earlier.deleted_column),
+            history: later.history.or(earlier.history),
+            indexes: later.indexes.or(earlier.indexes),
+            storage: later.storage.or(earlier.storage),
+            publish: later.publish.or(earlier.publish),
+            every: later.every.or(earlier.every),
+            database: earlier.database,
+        };
     }
 
     pub fn overlap(&self) -> TimeDelta {

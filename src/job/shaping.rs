@@ -29,14 +29,13 @@ impl<T> ByColumn<T> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
-}
 
-impl<T: Clone> ByColumn<T> {
     /// Entries add up, so that refining a table never drops an expression that hides a value.
-    pub(super) fn refine(&mut self, later: &Self) {
+    pub(super) fn refined(mut self, later: Self) -> Self {
         self.0.retain(|(name, _)| later.get(name).is_none());
-        self.0.extend(later.0.iter().cloned());
+        self.0.extend(later.0);
         self.0.sort_by_key(|(name, _)| name.to_lowercase());
+        self
     }
 }
 
