@@ -7,6 +7,7 @@ use crate::{
     state::{Layout, Reporting, State, View},
 };
 
+/// A target as a run finds it, with all that is on record about it.
 pub struct Actual<'a> {
     pub catalog: &'a Catalog,
     pub name: &'a ObjectName,
@@ -17,9 +18,9 @@ pub struct Actual<'a> {
     pub neighbours: &'a Neighbours<'a>,
     /// A job of ours created the target.
     pub is_created: bool,
-    /// These two are `None` for a target that this source meets for the first time.
+    /// The state and `earlier` are `None` for a target that this source meets for the first time.
     pub state: Option<&'a State>,
-    /// It has the names that the columns have now.
+    /// This is the last run's layout, under the names that the target's columns have at present.
     pub earlier: Option<&'a Layout>,
     /// The last run has published this view over another `target`.
     pub view_of_another_target: Option<&'a View>,
@@ -36,8 +37,8 @@ impl Actual<'_> {
         (!self.catalog.has_schema(&table.schema)).then(|| Change::CreateSchema(table.schema.clone()))
     }
 
-    /// Returns what the job has kept on the target so far. A control row that has lost its state no longer knows, but the
-    /// record does.
+    /// Returns the indexes, the storage and the view that the job has kept on the target so far. If the control row has
+    /// lost its state, the job's claim in the record still has them.
     pub(super) fn earlier_reporting(&self) -> Option<&Reporting> {
         self.earlier.map(|layout| &layout.reporting).or(self.neighbours.own_claim().map(|claim| &claim.reporting))
     }
@@ -47,11 +48,12 @@ impl Actual<'_> {
 #[derive(Default)]
 pub struct Diff {
     pub changes: ShapeChanges,
-    /// It lacks all that concerns only the source, such as `where`.
+    /// The mapping lacks all that concerns only the source, such as `where`.
     pub mapping: TableMapping,
-    /// It has its new column names and its new key, but no column that is added.
+    /// This is the target with its new column names and its new key, but without the columns that are added.
+    /// It is `None` if the target is yet to be created.
     pub target: Option<Table>,
-    /// These have their new column names, but no column that is added.
+    /// These are the histories with their new column names, but without the columns that are added.
     pub histories: Vec<Table>,
     /// This is the last run's layout, under the new names.
     pub earlier: Option<Layout>,
@@ -68,10 +70,18 @@ impl Diff {
         self.mapping.added.constants.iter().map(|(column, _)| column).chain(&self.key)
     }
 
+    /// Lists the target's columns that earlier runs of this source have written, under their new names.
+    pub(super) fn columns_written_before(&self) -> Vec<ColumnName> {
+        match &self.earlier {
+            Some(layout) => layout.own_columns().cloned().collect(),
+            None => Vec::new(),
+        }
+    }
+
     /// Finds a column that this source copies, or else one that the target has for others.
     pub(super) fn column(&self, name: &str) -> Option<&ColumnDef> {
         match self.mapping.target_position(name) {
-            Some(c) => Some(&self.mapping.columns[c].target),
+            Some(position) => Some(&self.mapping.columns[position].target),
             None => Some(&self.target.as_ref()?.column(name)?.def),
         }
     }
@@ -83,7 +93,7 @@ pub enum KeyChange {
     None,
     /// The source's key is on other columns than in the last run, which may not identify its rows in the target.
     Moves {
-        /// These are the columns of our constraint that it had, if there is one.
+        /// These are the columns that our key constraint had. It is `None` if the target has no constraint of ours.
         replaced: Option<Vec<ColumnName>>,
     },
     /// Our constraint is made anew, around a wider column or for the sake of another source.

@@ -51,7 +51,7 @@ pub enum Change {
         storage: Compression,
     },
     Truncate(ObjectName),
-    /// It deletes one source's rows from a table that is shared. The statement has its constants as parameters.
+    /// One source's rows are deleted from a shared table. The statement has that source's constants as parameters.
     DeleteRows(Statement),
     /// One of our indexes is in the way of a change to a column, and is built again afterwards.
     DropIndex {
@@ -69,7 +69,7 @@ pub enum Change {
         query: String,
     },
     DropView(ObjectName),
-    /// This and the next two are about `LoadPublished`, and do nothing if another table has needed them first.
+    /// This change and the next two are to `LoadPublished`. Each does nothing if it was made for another table already.
     CreateLoads(ObjectName),
     AddConstantToLoads {
         loads: ObjectName,
@@ -159,13 +159,14 @@ impl Change {
         }
     }
 
-    /// Says whether it takes as long as its table is large. Any other change only writes to the catalog.
+    /// Says whether the change takes the longer the more rows its table has. Any other only writes to the catalog.
     pub fn reads_every_row(&self) -> bool {
         match self {
             Self::AlterColumn { from, to, .. } => {
                 let keeps_its_bytes =
                     from.collation == to.collation && (from.ty == to.ty || only_allows_more(&from.ty, &to.ty));
-                !keeps_its_bytes || from.nullable && !to.nullable
+                let forbids_null = from.nullable && !to.nullable;
+                !keeps_its_bytes || forbids_null
             }
             // A clustered key is the table itself.
             Self::DropKey { .. } | Self::AddKey { .. } | Self::DeleteRows(_) => true,
@@ -173,7 +174,7 @@ impl Change {
         }
     }
 
-    /// Says whether it defines something that other targets need too.
+    /// Says whether the change defines something that other targets need too.
     pub fn concerns_others(&self) -> bool {
         matches!(
             self,
@@ -182,7 +183,8 @@ impl Change {
     }
 }
 
-/// Says whether a type is a longer one of the same varying kind, short of `max`, whose values are stored otherwise.
+/// Says whether both types are of the same varying kind, so that only the length grows. `max` does not count, since its
+/// values are stored in another way.
 fn only_allows_more(from: &SqlType, to: &SqlType) -> bool {
     use {Size::Var, SqlType::*};
     matches!(

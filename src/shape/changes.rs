@@ -16,22 +16,23 @@ pub struct ShapeChanges {
     pub fills: Vec<Fill>,
     /// Each of these reads the whole table, and so comes after the rows.
     pub builds: Vec<Build>,
-    /// These give up paused builds, before the transaction of `ddl`.
+    /// These statements abort paused builds. They run before the transaction of `ddl`.
     pub aborts: Vec<String>,
-    /// These give up the other paused builds. They are needed only if admission adds to `ddl`.
+    /// These statements abort the other paused builds. They are needed only if admission adds a change to `ddl`.
     pub aborts_before_ddl: Vec<String>,
     /// These take indexes and views out of the way of `ddl`, in its transaction.
     pub clearing: Vec<Change>,
-    /// These end that transaction. Like the two before, they change no row, and so call for no compare.
+    /// These define the views, at the end of that transaction. Like the aborts and `clearing`, they change no row, and
+    /// so call for no compare.
     pub views: Vec<Change>,
     /// `plan` and `check` tell the user of these.
     pub remarks: Vec<String>,
     /// The target's columns that `ddl` renames.
     pub renames: Renames,
-    /// Those of the changes that jobs which share the table have to ask for too.
+    /// These changes are made only once the other jobs that share the table have asked for them too.
     pub asks: Vec<Ask>,
     pub hazards: Vec<Hazard>,
-    /// Copied values go from these columns, so the table is current to no time until they are back.
+    /// These columns lose their copied values, so the table is not current to any time until they are copied again.
     pub emptied: Vec<Emptied>,
     /// `ddl` adds a column that the job has written before, so all of its databases have lost those values.
     pub restores_column: bool,
@@ -45,12 +46,12 @@ pub struct Emptied {
     /// This is the hash of the new expression, or empty if there is none.
     pub expression: String,
     pub was_computed: bool,
-    /// It is dropped and added, which also empties it in the rows of all who share the table.
+    /// The column is dropped and added again, which also empties it in the rows of all sources that share the table.
     pub is_dropped: bool,
 }
 
 impl ShapeChanges {
-    /// Lists the paused builds to give up before these changes are made.
+    /// Lists the statements that abort the paused builds which are in the way of `ddl`.
     pub fn aborts_before(&self, ddl: &[Change]) -> impl Iterator<Item = &String> {
         let in_the_way: &[_] = if ddl.is_empty() { &[] } else { &self.aborts_before_ddl };
         self.aborts.iter().chain(in_the_way)

@@ -27,8 +27,11 @@ pub enum Altering {
 
 /// Says whether a source column is not copied, since the target generates it or does without it.
 pub fn is_left_to_target(column: &Column, name: &str, target: Option<&Table>, may_alter: bool) -> bool {
-    let existing = target.and_then(|table| table.column(name));
-    existing.map_or(column.generated && !may_alter && target.is_some(), |c| c.generated)
+    let Some(table) = target else { return false };
+    match table.column(name) {
+        Some(existing) => existing.generated,
+        None => column.generated && !may_alter,
+    }
 }
 
 /// `target` is `None` for a table that is yet to be created. `once_copied` names the target's
@@ -57,16 +60,17 @@ pub fn map_columns(
     for twice in mapped.columns.iter().map(|c| c.target.name.as_str()).duplicates() {
         problems.push(problem::columns::two_match_one(twice));
     }
-    for (table, Column { def, generated, has_default, .. }) in
-        target.iter().flat_map(|t| t.columns.iter().map(move |c| (t, c)))
-    {
-        let filled = def.nullable || def.identity || *generated || *has_default;
-        if !filled && !columns.iter().any(|c| c.def.name == def.name) {
-            if may_alter && database.dialect.alters_nullability() && once_copied.contains(&def.name) {
-                mapped.changes.push(Change::allow_null(&table.name, def));
+    if let Some(table) = target {
+        for Column { def, generated, has_default, .. } in &table.columns {
+            let needs_no_value = def.nullable || def.identity || *generated || *has_default;
+            if needs_no_value || columns.iter().any(|c| c.def.name == def.name) {
                 continue;
             }
-            problems.push(problem::columns::not_null_and_not_copied(&table.name, def));
+            if may_alter && database.dialect.alters_nullability() && once_copied.contains(&def.name) {
+                mapped.changes.push(Change::allow_null(&table.name, def));
+            } else {
+                problems.push(problem::columns::not_null_and_not_copied(&table.name, def));
+            }
         }
     }
     if mapped.columns.is_empty() && problems.is_empty() {
@@ -94,11 +98,7 @@ fn map_column(
     }
     let plain = ColumnDef { ty: source.ty.stored(), identity: false, ..source.clone() };
     let Some(table) = target else { return Ok(Some((plain, None))) };
-    if let Some(existing) = existing.filter(|existing| existing.trims && !column.trims) {
-        return Err(problem::columns::trims(&table.name, &existing.def));
-    }
-    let has_extras = existing.is_some_and(|c| c.has_extras);
-    let Some(existing) = existing.map(|c| &c.def) else {
+    let Some(existing) = existing else {
         // The rows that are already there have no value for it yet.
         let added = ColumnDef { nullable: true, ..plain };
         if !may_alter {
@@ -108,38 +108,57 @@ fn map_column(
         return Ok(Some((added, Some(add))));
     };
 
-    if has_extras && !existing.holds(source) {
-        return Err(problem::columns::too_narrow_with_extras(source));
-    }
-    let may_alter = may_alter && !has_extras;
-    let mut wanted = existing.clone();
-    if !existing.holds(source) {
-        let is_shared = altering == Altering::WithoutPadding;
-        let wider = existing
-            .widened_for(&plain)
-            .ok_or_else(|| problem::columns::no_common_type(source, existing, is_shared))?;
-        if !may_alter {
-            return Err(problem::columns::too_narrow(&table.name, source, existing, &wider));
-        }
-        let as_in_source = ColumnDef { ty: plain.ty, ..existing.clone() };
-        wanted = if altering == Altering::Anything && is_longer(&as_in_source, existing) && as_in_source.holds(source) {
-            as_in_source
-        } else {
-            wider
-        };
-    }
-    let in_primary_key = table.indexes.iter().any(|index| index.primary && index.has_in_key(&existing.name));
-    wanted.nullable |=
-        source.nullable && may_alter && !in_primary_key && !existing.identity && database.dialect.alters_nullability();
-    let change = (wanted != *existing).then(|| Change::AlterColumn {
+    let wanted = fit_existing(column, &plain, existing, table, database, altering)?;
+    let change = (wanted != existing.def).then(|| Change::AlterColumn {
         table: table.name.clone(),
-        from: existing.clone(),
+        from: existing.def.clone(),
         to: wanted.clone(),
     });
     Ok(Some((wanted, change)))
 }
 
-/// Says whether a column is a longer `char` or `binary` than another. It pads the old values, as the source has done.
+/// Returns what a column of the target has to become, to hold the values of the source's `column`.
+/// `plain` is the source's column as a new table would have it.
+fn fit_existing(
+    column: &Column,
+    plain: &ColumnDef,
+    existing: &Column,
+    table: &Table,
+    database: &Database,
+    altering: Altering,
+) -> Result<ColumnDef, Problem> {
+    let source = &column.def;
+    let target = &existing.def;
+    if existing.trims && !column.trims {
+        return Err(problem::columns::trims(&table.name, target));
+    }
+    let may_alter = altering != Altering::Nothing && !existing.has_extras;
+    let mut wanted = target.clone();
+    if !target.holds(source) {
+        if existing.has_extras {
+            return Err(problem::columns::too_narrow_with_extras(source));
+        }
+        let is_shared = altering == Altering::WithoutPadding;
+        let wider =
+            target.widened_for(plain).ok_or_else(|| problem::columns::no_common_type(source, target, is_shared))?;
+        if !may_alter {
+            return Err(problem::columns::too_narrow(&table.name, source, target, &wider));
+        }
+        // A longer `char` or `binary` pads the old values, as the source has done when its column grew.
+        let as_in_source = ColumnDef { ty: plain.ty.clone(), ..target.clone() };
+        let takes_type_of_source =
+            altering == Altering::Anything && is_longer(&as_in_source, target) && as_in_source.holds(source);
+        wanted = if takes_type_of_source { as_in_source } else { wider };
+    }
+    let in_primary_key = table.indexes.iter().any(|index| index.primary && index.has_in_key(&target.name));
+    let may_allow_null = may_alter && !in_primary_key && !target.identity && database.dialect.alters_nullability();
+    if source.nullable && may_allow_null {
+        wanted.nullable = true;
+    }
+    Ok(wanted)
+}
+
+/// Says whether a column is of the same text or binary kind as another, and has a higher limit on its length.
 fn is_longer(column: &ColumnDef, other: &ColumnDef) -> bool {
     match (&column.ty, &other.ty) {
         (SqlType::Char(a), SqlType::Char(b))

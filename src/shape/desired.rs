@@ -1,5 +1,5 @@
-//! What a target should look like. That follows from the settings and the sources' shapes, whatever the target is now, and
-//! whichever database asks.
+//! What a target should look like. That follows from the settings and the sources' shapes alone. It does not depend on
+//! what the target is at present, or on which database asks.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -14,21 +14,21 @@ use crate::{
     state::{Shaping, SourceIndex, SourceShape},
 };
 
-/// With the parameters of a read, they have to stay within a request's limit.
+/// The constants and the parameters of a read together have to stay within a request's limit on parameters.
 const MAX_CONSTANTS: usize = 8;
 
 /// The shapes of all sources that have rows in a target.
 #[derive(Default)]
 pub struct Shapes {
-    /// These are the job's own, by the first database that has each. They have the source's names.
+    /// These are the job's own shapes, in the order of the first database that has each. They use the source's names.
     pub of_job: Vec<SourceShape>,
-    /// Those of other jobs have the target's names.
+    /// These are the shapes of other jobs. They use the target's names.
     pub of_others: Vec<SourceShape>,
     /// More of the job's databases may come, and each may lack any column.
     pub has_many_databases: bool,
 }
 
-/// The least that a target has to be. It may have more columns and wider ones, as it does for its other sources.
+/// The least that a target has to be. The target may have more columns and wider ones, such as those of other sources.
 pub struct TargetShape {
     pub shaping: Shaping,
     pub columns: Vec<CopiedColumn>,
@@ -36,11 +36,12 @@ pub struct TargetShape {
     pub sources: BTreeSet<ColumnName>,
     pub constants: Vec<(ColumnDef, Literal)>,
     pub load_column: Option<ColumnDef>,
-    /// It is `None` unless deleted rows are marked.
+    /// This is `None` unless deleted rows are marked.
     pub deleted_column: Option<ColumnDef>,
     /// These are the source's names of the columns by which this database tells its rows apart.
     pub own_key: Vec<ColumnName>,
-    /// The target's key has the key columns of all its sources, so that it holds for each. The constants come before these.
+    /// The target's key has the key columns of all its sources, so that it is unique for each source. In the key
+    /// constraint, the constants come before these columns.
     pub key: Vec<KeyColumn>,
     pub history: Option<ObjectName>,
     pub view: Option<ObjectName>,
@@ -53,22 +54,22 @@ pub struct TargetShape {
 }
 
 pub struct CopiedColumn {
-    /// It has the source's name.
+    /// This is the column under its name in the source.
     pub source: ColumnDef,
-    /// It has the target's name, and allows NULL if another source may lack it.
+    /// This is the column under its name in the target. It allows NULL if another source may lack it.
     pub wanted: Column,
 }
 
 pub struct KeyColumn {
     pub name: ColumnName,
-    /// Some sources have another key.
+    /// The key of some source lacks this column.
     pub is_optional: bool,
 }
 
 /// A setting that may follow the first of the job's databases.
 #[derive(Debug, Clone, PartialEq)]
 pub enum FromSource<T> {
-    /// The job has no say.
+    /// The job file does not have the setting.
     Unset,
     /// The first database has not run since the setting was made, so all stays as it is.
     NotKnownYet,
@@ -105,14 +106,10 @@ pub fn desired(settings: &Settings, source: &Source, shapes: &Shapes) -> Result<
         CopiedColumn { source: column.def.clone(), wanted }
     };
     let first = &shapes.of_job[0];
+    let active = shapes.of_job.iter().filter(|shape| !shape.is_retired);
     let desired = TargetShape {
         columns: source.columns.iter().map(copied).collect(),
-        sources: shapes
-            .of_job
-            .iter()
-            .filter(|shape| !shape.is_retired)
-            .flat_map(|shape| shape.columns.clone())
-            .collect(),
+        sources: active.flat_map(|shape| shape.columns.clone()).collect(),
         constants: constants(settings)?,
         load_column: settings.load_column().map(|name| ColumnDef::nullable(name, SqlType::Int)),
         deleted_column: settings.deleted_column().map(mark_column),
@@ -126,9 +123,8 @@ pub fn desired(settings: &Settings, source: &Source, shapes: &Shapes) -> Result<
         may_alter: settings.creates(),
         shaping,
     };
-    if source.key.is_empty()
-        && (desired.load_column.is_some() || desired.deleted_column.is_some() || desired.view.is_some())
-    {
+    let follows_rows = desired.load_column.is_some() || desired.deleted_column.is_some() || desired.view.is_some();
+    if source.key.is_empty() && follows_rows {
         return Err(problem::keys::needed_to_follow_rows());
     }
     Ok(desired)
@@ -138,7 +134,8 @@ pub(super) fn mark_column(name: &str) -> ColumnDef {
     ColumnDef::nullable(name, SqlType::DateTime2(3))
 }
 
-/// The longest key comes first. Keys tend to grow at their end, and then every source can seek its rows.
+/// Lists the columns that are in the key of any source, beginning with those of the longest key. Keys tend to grow at
+/// their end, and then every source can seek its rows.
 fn key_of_all(shapes: &[&SourceShape]) -> Vec<KeyColumn> {
     let keys = shapes.iter().map(|shape| &shape.key).filter(|key| !key.is_empty());
     let keys = keys.sorted_by_key(|&key| (Reverse(key.len()), key)).collect_vec();

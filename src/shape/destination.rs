@@ -9,7 +9,7 @@ use crate::{
     job::{Deletes, Triggers},
     problem::{self, Problem},
     sql::{
-        Compression, Duplicates, ForeignKey, ObjectName, Params, RowHash, Slice, TableMapping,
+        ColumnName, Compression, Duplicates, ForeignKey, ObjectName, Params, RowHash, Slice, TableMapping,
         read::Selection,
         write::{self, WorkTable},
     },
@@ -18,12 +18,13 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Destination {
     pub mapping: Arc<TableMapping>,
-    /// The target's foreign keys that point at this table, and those that it has.
+    /// These foreign keys of the target database point at this table.
     pub referenced_by: Vec<ForeignKey>,
+    /// These are the table's own foreign keys.
     pub references: Vec<ForeignKey>,
-    /// Unique indexes other than the key, as positions in the mapping.
+    /// These are the unique indexes other than the key. Each lists its columns by their positions in the mapping.
     pub unique: Vec<Vec<usize>>,
-    /// Those of them that have no filter, so that a row which is marked as deleted still holds its value.
+    /// These unique indexes have no filter, so a row that is marked as deleted still holds its value in them.
     pub unique_among_marked: Vec<Vec<usize>>,
     /// Whether the table has columns that are neither copied nor generated.
     pub has_own_columns: bool,
@@ -53,49 +54,35 @@ impl Destination {
         triggers: Option<Triggers>,
         deletes: Deletes,
     ) -> Result<Self, Problem> {
-        let enabled = table.map_or(&[][..], |table| &table.triggers);
-        if !enabled.is_empty() && triggers.is_none() {
-            return Err(problem::target::has_triggers(enabled));
-        }
-        if table.is_some_and(|table| table.is_view) {
-            return Err(problem::target::is_a_view(&mapping.target));
-        }
-        if let Some(kind) = table.and_then(|table| table.special) {
-            return Err(problem::target::is_special(&mapping.target, kind));
-        }
-        let indexes = table.map_or(&[][..], |table| &table.indexes);
         let key_names = mapping.key_columns().map(|c| c.target.name.clone()).collect_vec();
-        let covers_key = |index: &Index| !key_names.is_empty() && key_names.iter().all(|name| index.has_in_key(name));
-        if let Some(index) = indexes.iter().find(|index| index.ignores_duplicates && !covers_key(index)) {
-            return Err(problem::target::ignores_duplicates(&index.columns));
+        if let Some(table) = table {
+            refuse_unwritable(table, &mapping.target, &key_names, triggers)?;
         }
-
+        let enabled_triggers = table.map_or(&[][..], |table| &table.triggers);
+        let indexes = table.map_or(&[][..], |table| &table.indexes);
         let (referenced_by, references) = foreign_keys(&mapping.target, &catalog.foreign_keys);
         let dialect = catalog.database.dialect;
-        let fires_triggers = triggers == Some(Triggers::Fire) && !enabled.is_empty();
+        let fires_triggers = triggers == Some(Triggers::Fire) && !enabled_triggers.is_empty();
         let clustered_by_key = match table {
             Some(_) => indexes.iter().any(|index| index.clustered && !index.descending && index.has_key(&key_names)),
             None => !key_names.is_empty(),
         };
-        // The server checks the hint. If it sorts some text differently after all, the rows take the work table.
+        // The server checks the ORDER hint of a bulk load. If the target sorts some text differently after all, the
+        // rows go through the work table.
         let sorts_alike = mapping.key_columns().all(|c| c.source.ty == c.target.ty && c.collates_alike());
-        let fills_mark = mapping
-            .added
-            .deleted_column
-            .iter()
-            .any(|mark| table.and_then(|t| t.column(&mark.name)).is_some_and(|c| c.has_default));
+        let mark = mapping.added.deleted_column.as_ref();
+        let mark_has_default = mark.and_then(|mark| table?.column(&mark.name)).is_some_and(|c| c.has_default);
         let is_copied = |name: &str| mapping.added.has_column(name) || mapping.target_position(name).is_some();
-        let unique = |counts: &dyn Fn(&Index) -> bool| {
-            let others = indexes.iter().filter(|index| index.unique && !covers_key(index) && counts(index));
-            others.filter_map(|index| mapping.positions(&index.columns)).collect()
-        };
+        let unique = indexes.iter().filter(|index| index.unique && !covers_key(index, &key_names));
+        let unique_among_marked = unique.clone().filter(|index| mark.is_some() && !index.filtered);
         Ok(Self {
-            unique: unique(&|_| true),
-            unique_among_marked: unique(&|index| mapping.added.deleted_column.is_some() && !index.filtered),
+            unique: unique.filter_map(|index| mapping.positions(&index.columns)).collect(),
+            unique_among_marked: unique_among_marked.filter_map(|index| mapping.positions(&index.columns)).collect(),
             has_own_columns: table
                 .is_some_and(|table| table.columns.iter().any(|c| !c.generated && !is_copied(&c.def.name))),
-            disabled_triggers: if fires_triggers { Vec::new() } else { enabled.to_vec() },
-            bulk_is_checked: !fills_mark && (dialect.bulk_load_checks() || (references.is_empty() && !fires_triggers)),
+            disabled_triggers: if fires_triggers { Vec::new() } else { enabled_triggers.to_vec() },
+            bulk_is_checked: !mark_has_default
+                && (dialect.bulk_load_checks() || (references.is_empty() && !fires_triggers)),
             may_have_unseen_children: !catalog.database.shows_everything
                 && (!key_names.is_empty() || indexes.iter().any(|index| index.unique)),
             shares_bulk_lock: table.is_some_and(|table| table.is_heap)
@@ -143,7 +130,7 @@ impl Destination {
 
     /// The foreign keys that can keep a row from going. A marked row stays, so none is in its way.
     pub fn blocking_keys(&self) -> Vec<&ForeignKey> {
-        self.referenced_by.iter().filter(|_| !self.marks_deletes()).collect()
+        if self.marks_deletes() { Vec::new() } else { self.referenced_by.iter().collect() }
     }
 
     /// Says whether a delete could cascade into a table that this login cannot see.
@@ -162,16 +149,17 @@ impl Destination {
 
     /// Updates the staged rows that differ, and then inserts those that are missing.
     pub fn upsert(&self, rows: &WorkTable) -> String {
-        self.with_triggers_disabled(&(self.make_way(rows) + &rows.update() + &rows.insert_missing()))
+        self.with_triggers_disabled(&(self.remove_other_identities(rows) + &rows.update() + &rows.insert_missing()))
     }
 
-    /// Works like [`Self::upsert`], but new rows come first, so that others of the table can move to them.
+    /// Works like [`Self::upsert`], but new rows come first, so that updated rows of the table can reference them.
     pub fn upsert_new_rows_first(&self, rows: &WorkTable) -> String {
-        self.with_triggers_disabled(&(self.make_way(rows) + &rows.insert_missing() + &rows.update()))
+        self.with_triggers_disabled(&(self.remove_other_identities(rows) + &rows.insert_missing() + &rows.update()))
     }
 
-    fn make_way(&self, rows: &WorkTable) -> String {
-        rows.remove_other_identities(&self.referenced_by, !self.may_have_unseen_children && !self.may_hold_foreign_rows)
+    fn remove_other_identities(&self, rows: &WorkTable) -> String {
+        let may_delete = !self.may_have_unseen_children && !self.may_hold_foreign_rows;
+        rows.remove_other_identities(&self.referenced_by, may_delete)
     }
 
     /// Works like [`Self::upsert`], but a row that differs is deleted and written anew.
@@ -187,14 +175,17 @@ impl Destination {
     /// Makes a slice, or with `None` the table, equal to the staged rows.
     pub fn replace(&self, rows: &WorkTable, slice: Option<&Slice>, params: &mut Params) -> String {
         let delete = self.with_triggers_disabled(&rows.delete_absent(slice, &self.blocking_keys(), params));
-        match self.mapping.key.is_empty() {
-            true => delete + &self.insert(rows),
-            false if self.references_itself() => self.upsert_new_rows_first(rows) + &delete,
-            false => delete + &self.upsert(rows),
+        if self.mapping.key.is_empty() {
+            delete + &self.insert(rows)
+        } else if self.references_itself() {
+            self.upsert_new_rows_first(rows) + &delete
+        } else {
+            delete + &self.upsert(rows)
         }
     }
 
-    /// In a table with no key, deletes the rows that `surplus` lists, and inserts the staged ones. Deleting first suits any unique index.
+    /// In a table with no key, deletes the rows that `surplus` lists, and inserts the staged ones. The deletes come
+    /// first, so that no old row is in a new one's way in a unique index.
     pub fn exchange(
         &self,
         rows: &WorkTable,
@@ -213,7 +204,9 @@ impl Destination {
     /// A table of the same columns and indexes, with no identity, triggers or foreign keys.
     pub fn twin(&self, name: &ObjectName) -> Self {
         let mut mapping = TableMapping { target: name.clone(), ..(*self.mapping).clone() };
-        mapping.columns.iter_mut().for_each(|column| column.target.identity = false);
+        for column in &mut mapping.columns {
+            column.target.identity = false;
+        }
         Self { disabled_triggers: Vec::new(), bulk_is_checked: true, ..self.with_mapping(mapping) }
     }
 
@@ -229,7 +222,7 @@ impl Destination {
         self.with_mapping(mapping)
     }
 
-    /// The same table, among foreign keys whose columns may have been renamed.
+    /// The same table, with its foreign keys taken from `keys`, whose columns may have been renamed.
     pub fn among(self, keys: &[ForeignKey]) -> Self {
         let (referenced_by, references) = foreign_keys(&self.mapping.target, keys);
         Self { referenced_by, references, ..self }
@@ -240,8 +233,36 @@ impl Destination {
     }
 }
 
-/// Returns the keys that point at a table, and those that it has.
+/// Fails if a write to the table could not be relied on. `key` has the target's names of the key's columns.
+fn refuse_unwritable(
+    table: &Table,
+    name: &ObjectName,
+    key: &[ColumnName],
+    triggers: Option<Triggers>,
+) -> Result<(), Problem> {
+    if !table.triggers.is_empty() && triggers.is_none() {
+        return Err(problem::target::has_triggers(&table.triggers));
+    }
+    if table.is_view {
+        return Err(problem::target::is_a_view(name));
+    }
+    if let Some(kind) = table.special {
+        return Err(problem::target::is_special(name, kind));
+    }
+    if let Some(index) = table.indexes.iter().find(|index| index.ignores_duplicates && !covers_key(index, key)) {
+        return Err(problem::target::ignores_duplicates(&index.columns));
+    }
+    Ok(())
+}
+
+/// Says whether an index has all columns of the key, so that no two copied rows can have the same value in it.
+fn covers_key(index: &Index, key: &[ColumnName]) -> bool {
+    !key.is_empty() && key.iter().all(|name| index.has_in_key(name))
+}
+
+/// Returns the foreign keys that point at a table, and the table's own.
 fn foreign_keys(table: &ObjectName, keys: &[ForeignKey]) -> (Vec<ForeignKey>, Vec<ForeignKey>) {
-    let with = |end: fn(&ForeignKey) -> &ObjectName| keys.iter().filter(|&key| end(key) == table).cloned().collect();
-    (with(|key| &key.parent), with(|key| &key.child))
+    let referenced_by = keys.iter().filter(|key| key.parent == *table).cloned().collect();
+    let references = keys.iter().filter(|key| key.child == *table).cloned().collect();
+    (referenced_by, references)
 }

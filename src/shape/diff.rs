@@ -54,13 +54,14 @@ pub fn diff(actual: &Actual, desired: &TargetShape) -> Result<Diff, Refusal> {
     Ok(diff)
 }
 
-/// The statement is not offered if it is one of several that lose something.
+/// Returns the refusal for `create = false`. It offers the statement only if none of the changes loses anything.
 fn must_change(statement: String, changes: &ShapeChanges) -> Refusal {
     let is_harmless = changes.emptied.is_empty() && changes.in_order().all(|change| change.loss().is_none());
     problem::target::must_change(is_harmless.then_some(&statement)).into()
 }
 
-/// A case-sensitive source may have two names that differ only in case, and is left alone unless the job shapes its table.
+/// A case-sensitive source may have two names that differ only in case. Those are refused only if the job shapes the
+/// table.
 fn refuse_names_used_twice(desired: &TargetShape, added: &AddedColumns) -> Result<(), Refusal> {
     if desired.shaping.is_plain() && added.is_empty() {
         return Ok(());
@@ -73,14 +74,15 @@ fn refuse_names_used_twice(desired: &TargetShape, added: &AddedColumns) -> Resul
 }
 
 fn follow_columns_and_key(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<(), Refusal> {
-    // This first look at the columns only tells whether the key is in their way.
-    map(actual, desired, diff)?;
+    // The columns are mapped twice. The first mapping tells whether the key has to be dropped, and the second sees the
+    // target without that key.
+    map_columns_and_key(actual, desired, diff)?;
     if diff.target.is_none() {
-        create(actual, desired, diff);
+        create_target(actual, desired, diff);
         return Ok(());
     }
-    let own_key = key::make_way(actual, desired, diff)?;
-    let alterations = map(actual, desired, diff)?;
+    let own_key = key::drop_if_outdated(actual, desired, diff)?;
+    let alterations = map_columns_and_key(actual, desired, diff)?;
     let is_restored = |change: &Change| {
         let Change::AddColumn { column, .. } = change else { return false };
         actual.neighbours.own_claim().is_some_and(|claim| claim.uses(&column.name))
@@ -89,12 +91,13 @@ fn follow_columns_and_key(actual: &Actual, desired: &TargetShape, diff: &mut Dif
     diff.changes.ddl.extend(alterations);
     key::follow(actual, own_key, diff)?;
 
-    let Diff { target: Some(target), mapping: TableMapping { added, .. }, changes, .. } = diff else { return Ok(()) };
+    let Some(target) = &mut diff.target else { return Ok(()) };
+    let added = &diff.mapping.added;
     if let Some(load) = &added.load_column
         && desired.may_alter
         && !target.has_index_led_by(&load.name)
     {
-        changes.builds.push(ddl::create_index(actual.name, &[&load.name]).into());
+        diff.changes.builds.push(ddl::create_index(actual.name, &[&load.name]).into());
     }
     // Among one source's rows, an index on the constants and the key is an index on the key.
     for index in &mut target.indexes {
@@ -104,7 +107,7 @@ fn follow_columns_and_key(actual: &Actual, desired: &TargetShape, diff: &mut Dif
     Ok(())
 }
 
-fn create(actual: &Actual, desired: &TargetShape, diff: &mut Diff) {
+fn create_target(actual: &Actual, desired: &TargetShape, diff: &mut Diff) {
     let Diff { mapping, changes, .. } = diff;
     let table = actual.name.clone();
     let columns = mapping.columns.iter().map(|c| &c.target).chain(mapping.added.columns()).cloned().collect();
@@ -122,35 +125,38 @@ fn create(actual: &Actual, desired: &TargetShape, diff: &mut Diff) {
 }
 
 /// Gives `diff` the columns and the key as they will be, and returns the changes that add and widen columns.
-fn map(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<Vec<Change>, Refusal> {
+fn map_columns_and_key(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<Vec<Change>, Refusal> {
     let neighbours = actual.neighbours;
     let database = &actual.catalog.database;
     let mut target = diff.target.clone();
-    let mut once_copied = diff.earlier.iter().flat_map(|layout| layout.own_columns()).cloned().collect_vec();
+    let mut once_copied = diff.columns_written_before();
     if let Some(target) = &mut target {
         target.columns.retain(|c| !diff.mapping.added.has_column(&c.def.name));
         if neighbours.has_many_databases() {
-            let strict = target.columns.iter().filter(|c| !c.def.nullable).map(|c| c.def.name.clone());
-            once_copied.extend(strict.filter(|name| neighbours.is_claimed(&diff.changes.renames.old_name(name))));
+            let not_null = target.columns.iter().filter(|c| !c.def.nullable).map(|c| c.def.name.clone());
+            once_copied.extend(not_null.filter(|name| neighbours.is_claimed(&diff.changes.renames.old_name(name))));
         }
     }
-    let altering = match desired.may_alter {
-        false => Altering::Nothing,
-        true if neighbours.has_other_rows() => Altering::WithoutPadding,
-        true => Altering::Anything,
+    let altering = if !desired.may_alter {
+        Altering::Nothing
+    } else if neighbours.has_other_rows() {
+        Altering::WithoutPadding
+    } else {
+        Altering::Anything
     };
     let wanted = desired.columns.iter().map(|column| &column.wanted).collect_vec();
     let mut mapped = map_columns(&wanted, target.as_ref(), &once_copied, database, altering)?;
-    // Both searches go by the exact spelling, since a case-sensitive source can have both `a` and `A`.
+    // The columns were mapped under their names in the target, so each gets its name in the source back. This search
+    // and the one for the key go by the exact spelling, since a case-sensitive source can have both `a` and `A`.
     for column in &mut mapped.columns {
         let copied =
             desired.columns.iter().find(|copied| copied.wanted.def.name.as_str() == column.source.name.as_str());
         column.source.name.clone_from(&copied.expect("it was mapped").source.name);
     }
-    let place = |name: &ColumnName| {
+    let position = |name: &ColumnName| {
         mapped.columns.iter().position(|c| c.source.name.as_str() == name.as_str()).expect("the key is copied")
     };
-    diff.mapping.key = desired.own_key.iter().map(place).collect();
+    diff.mapping.key = desired.own_key.iter().map(position).collect();
     diff.mapping.columns = mapped.columns;
     fit_key(&mut diff.mapping, database);
     diff.key = key::columns(actual, desired, diff);

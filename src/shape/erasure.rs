@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::{RecordUpdate, RecordVersion, Records, update::Held};
+use super::{RecordUpdate, RecordVersion, Records, update::StoredRecord};
 use crate::{
     catalog::{Catalog, Table},
     job::{DATABASE, Job, Triggers},
@@ -17,8 +17,9 @@ use crate::{
 pub struct Leaving<'a> {
     pub job: &'a Job<()>,
     pub rows: Vec<&'a ControlRow>,
-    /// These go as a whole.
+    /// These databases are forgotten as a whole.
     pub databases: Vec<String>,
+    /// These are the ids of `rows`.
     ids: HashSet<i64>,
     /// These tables keep a control row in some database. The names are in lower case.
     staying: HashSet<ObjectName>,
@@ -41,6 +42,7 @@ impl<'a> Leaving<'a> {
         names.unique_by(|name| name.folded()).cloned().collect()
     }
 
+    /// Says whether a control row of this job is one of those for which a claim's owner stands.
     fn is_of(&self, owner: &Owner, row: &ControlRow) -> bool {
         let has_its_scope = match &owner.scope {
             Scope::Job => !row.is_one_of_many,
@@ -55,7 +57,9 @@ impl<'a> Leaving<'a> {
 #[derive(Debug)]
 pub struct Holding {
     pub control_id: i64,
+    /// These are its rows in the target.
     pub rows: OwnedRows,
+    /// These are its rows in each history.
     pub versions: Vec<OwnedRows>,
     /// The target had rows before the first run, and no constant tells those from ours.
     pub may_have_foreign_rows: bool,
@@ -93,14 +97,14 @@ impl Erasure {
             by_table: leaving.rows.iter().copied().into_group_map_by(|row| row.name.folded()),
         };
         let mut erasure = Self::default();
-        let mut claimed: HashMap<i64, Vec<(&Held, &Claim)>> = HashMap::new();
-        for held in records.all() {
-            for claim in &held.record.claims {
+        let mut claimed: HashMap<i64, Vec<(&StoredRecord, &Claim)>> = HashMap::new();
+        for stored in records.all() {
+            for claim in &stored.record.claims {
                 for row in planner.rows_of(claim) {
-                    claimed.entry(row.id).or_default().push((held, claim));
+                    claimed.entry(row.id).or_default().push((stored, claim));
                 }
             }
-            planner.follow_record(held, &mut erasure);
+            planner.follow_record(stored, &mut erasure);
         }
         for row in &leaving.rows {
             match planner.holdings(row, claimed.get(&row.id).map_or(&[], Vec::as_slice)) {
@@ -121,55 +125,61 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
+    /// Lists the leaving control rows that belong to a claim.
     fn rows_of(&self, claim: &'a Claim) -> impl Iterator<Item = &'a ControlRow> {
-        let namesakes = self.by_table.get(&claim.owner.source_table.folded()).into_iter().flatten();
-        namesakes.copied().filter(|row| self.leaving.is_of(&claim.owner, row))
+        let of_table = self.by_table.get(&claim.owner.source_table.folded()).map_or(&[][..], Vec::as_slice);
+        of_table.iter().copied().filter(|row| self.leaving.is_of(&claim.owner, row))
     }
 
-    /// The claim that a job's databases share goes with the last of them.
-    fn goes(&self, claim: &'a Claim) -> bool {
+    /// Says whether a claim is removed. The claim that a job's databases share goes only with the last of them.
+    fn is_removed(&self, claim: &'a Claim) -> bool {
         let has_others =
             claim.owner.has_many_databases() && self.leaving.staying.contains(&claim.owner.source_table.folded());
         !has_others && self.rows_of(claim).next().is_some()
     }
 
-    fn holdings(&self, row: &ControlRow, claimed: &[(&Held, &Claim)]) -> Result<Vec<Holding>, Problem> {
+    /// Returns what a control row has left in the targets that it has a claim on, and in the target of its last run.
+    fn holdings(&self, row: &ControlRow, claimed: &[(&StoredRecord, &Claim)]) -> Result<Vec<Holding>, Problem> {
         let mut holdings = Vec::new();
-        for &(held, claim) in claimed {
-            held.problem.clone().map_or(Ok(()), Err)?;
-            let constants = match row.state_of(&held.table) {
+        for &(stored, claim) in claimed {
+            stored.refuse_if_unreadable()?;
+            let constants = match row.state_of(&stored.table) {
                 Some(state) => filled_constants(state),
                 // A database that was never admitted has no rows, and its constants may match those of another.
                 None if claim.owner.has_many_databases() && row.state.is_none() && !row.is_mendable => continue,
-                None => in_database(claim, row.database.as_deref().unwrap_or_default()),
+                None => constants_in_database(claim, row.database.as_deref().unwrap_or_default()),
             };
-            // Whoever takes over the rows of a single source removes its claim. That of many databases stays.
+            // A job that takes over the rows of a single source removes that source's claim. The claim of many
+            // databases stays, so it does not prove that the rows are still theirs.
             if claim.owner.has_many_databases() {
                 let is_rival = |other: &Claim| !other.is_retired && !other.owner.is(&claim.owner);
-                if self.is_taken_over(row, &held.table, &constants, is_rival)? {
+                if self.is_taken_over(row, &stored.table, &constants, is_rival)? {
                     continue;
                 }
             }
-            holdings.extend(self.holding(row, &held.table, &constants)?);
+            holdings.extend(self.holding(row, &stored.table, &constants)?);
         }
 
         let last_target = row.state.as_ref().and_then(|state| Some((state, state.layout().target.parse().ok()?)));
         if let Some((state, target)) = last_target
-            && claimed.iter().all(|(held, _)| !held.table.same_as(&target))
+            && claimed.iter().all(|(stored, _)| !stored.table.same_as(&target))
         {
             let constants = filled_constants(state);
-            let held = self.records.held(&target);
-            held.and_then(|held| held.problem.clone()).map_or(Ok(()), Err)?;
-            let is_taken_over = self.is_taken_over(row, &target, &constants, |other| !self.goes(other))?;
-            // Formats 1 and 2 had no claims. In any other, a table with none has been made anew by somebody else.
-            if !is_taken_over && (state.is_adopted() || held.is_some()) {
+            let stored = self.records.stored(&target);
+            if let Some(stored) = stored {
+                stored.refuse_if_unreadable()?;
+            }
+            let is_taken_over = self.is_taken_over(row, &target, &constants, |other| !self.is_removed(other))?;
+            // Formats 1 and 2 had no claims. In later formats, a table with no record was made anew by somebody else.
+            if !is_taken_over && (state.is_adopted() || stored.is_some()) {
                 holdings.extend(self.holding(row, &target, &constants)?);
             }
         }
         Ok(holdings)
     }
 
-    /// Fails if a rival has the rows. A command that finishes an earlier one just leaves them to the rival.
+    /// Fails if a rival claim has the rows. But a `forget` that finishes an earlier one leaves the rows to the rival,
+    /// and gets `true`.
     fn is_taken_over(
         &self,
         row: &ControlRow,
@@ -194,17 +204,18 @@ impl<'a> Planner<'a> {
     ) -> Result<Option<Holding>, Problem> {
         let Some(table) = self.catalog.table(target).filter(|table| !table.is_view) else { return Ok(None) };
         let state = row.state_of(target);
-        let held = self.records.held(target);
+        let stored = self.records.stored(target);
+        // A state of format 1 or 2 may name a history that no record has.
         let unclaimed = state.filter(|state| state.is_adopted()).and_then(|state| state.layout().shaping.history());
-        let histories = self.records.histories_of(target).chain(&unclaimed).filter_map(|name| self.catalog.table(name));
-        let histories = histories.unique_by(|history| history.id);
-        let is_created = held.is_some_and(|held| held.record.created.contains(&target.folded()));
+        let names = self.records.histories_of(target).chain(&unclaimed);
+        let histories = names.filter_map(|name| self.catalog.table(name)).unique_by(|history| history.id);
+        let is_created = stored.is_some_and(|stored| stored.record.created.contains(&target.folded()));
         Ok(Some(Holding {
             control_id: row.id,
             rows: self.owned_rows(row, table, constants)?,
             versions: histories.map(|history| self.owned_rows(row, history, constants)).try_collect()?,
             may_have_foreign_rows: constants.is_empty() && !is_created && state.is_none_or(State::is_inherited),
-            record: held.and_then(|held| held.version.clone()),
+            record: stored.and_then(|stored| stored.version.clone()),
         }))
     }
 
@@ -225,42 +236,50 @@ impl<'a> Planner<'a> {
         Ok(rows)
     }
 
-    fn follow_record(&self, held: &'a Held, erasure: &mut Erasure) {
-        if held.problem.is_some() || !self.records.names_job(&held.table, &self.leaving.job.control_table) {
+    /// Adds what becomes of one record and its views when the leaving claims are taken out.
+    fn follow_record(&self, stored: &'a StoredRecord, erasure: &mut Erasure) {
+        if stored.problem.is_some() || !self.records.names_job(&stored.table, &self.leaving.job.control_table) {
             return;
         }
-        let (going, staying): (Vec<_>, Vec<_>) = held.record.claims.iter().partition(|&claim| self.goes(claim));
+        let (going, staying): (Vec<_>, Vec<_>) = stored.record.claims.iter().partition(|&claim| self.is_removed(claim));
         let view_of = |claim: &&'a Claim| claim.reporting.view.as_ref().map(|view| &view.name);
         let unused = going.iter().filter_map(view_of).filter(|name| {
             let is_there = self.catalog.table(name).is_some_and(|view| view.is_view);
             is_there && !staying.iter().filter_map(view_of).any(|kept| kept.same_as(name))
         });
-        erasure.views.insert(held.table.clone(), unused.unique().cloned().collect());
+        erasure.views.insert(stored.table.clone(), unused.unique().cloned().collect());
 
-        let histories = self.records.histories_of(&held.table).unique().cloned().collect_vec();
+        let histories = self.records.histories_of(&stored.table).unique().cloned().collect_vec();
         let Some(first) = staying.first() else {
-            let tables = histories.iter().chain([&held.table]);
-            let created = tables.filter(|table| held.record.created.contains(&table.folded())).cloned().collect();
+            let tables = histories.iter().chain([&stored.table]);
+            let created = tables.filter(|table| stored.record.created.contains(&table.folded())).cloned().collect();
             erasure.ends.push(RecordEnd {
-                target: held.table.clone(),
+                target: stored.table.clone(),
                 histories,
                 created,
-                record: held.version.clone(),
+                record: stored.version.clone(),
             });
             return;
         };
-        let claims = staying.iter().map(|claim| self.without_names(claim)).collect();
-        let record = Record { claims, ..held.record.clone() };
-        if held.is_scattered && record == held.record {
+        let claims = staying.iter().map(|claim| self.without_forgotten_names(claim)).collect();
+        let record = Record { claims, ..stored.record.clone() };
+        if stored.is_scattered && record == stored.record {
             return;
         }
-        let update =
-            |history| RecordUpdate::new(self.catalog, &held.table, Some(held), record.clone(), &first.owner, history);
-        erasure.updates.extend(histories.iter().map(Some).chain([None]).map(update).find(RecordUpdate::is_due));
+        // Only the first update that is due is planned. The histories are tried first, and then the target alone.
+        for history in histories.iter().map(Some).chain([None]) {
+            let update =
+                RecordUpdate::new(self.catalog, &stored.table, Some(stored), record.clone(), &first.owner, history);
+            if update.is_due() {
+                erasure.updates.push(update);
+                break;
+            }
+        }
     }
 
-    /// The claim of many databases has the job file's names as they were in the last run.
-    fn without_names(&self, claim: &Claim) -> Claim {
+    /// Takes the forgotten databases out of a claim, which lists the job file's `databases` and `except` as they were
+    /// in the last run.
+    fn without_forgotten_names(&self, claim: &Claim) -> Claim {
         let mut claim = claim.clone();
         let job = self.leaving.job;
         if let Scope::Databases(databases) = &mut claim.owner.scope
@@ -277,12 +296,14 @@ impl<'a> Planner<'a> {
 /// A constant that is still being filled in is not yet in all of the rows.
 fn filled_constants(state: &State) -> Constants {
     let mut constants = state.layout().shaping.constants.clone();
-    constants
-        .retain(|name, _| !state.fills().iter().any(|fill| fill.with == Filling::Constant && fill.column == *name));
+    for fill in state.fills().iter().filter(|fill| fill.with == Filling::Constant) {
+        constants.remove(&fill.column);
+    }
     constants
 }
 
-fn in_database(claim: &Claim, database: &str) -> Constants {
+/// Returns a claim's constants with their `{database}` filled in.
+fn constants_in_database(claim: &Claim, database: &str) -> Constants {
     let mut constants = claim.constants.clone();
     for value in constants.values_mut() {
         if let Literal::Text(text) = value {

@@ -19,6 +19,7 @@ use crate::{
     state::SourceIndex,
 };
 
+/// A tag is `sc`, eight hexadecimal digits and an underscore.
 const TAG_CHARS: usize = 11;
 /// These are SQL Server's limits for the key of a nonclustered index. A row that exceeds them is refused.
 const MAX_KEY_BYTES: u32 = 1700;
@@ -26,6 +27,7 @@ const MAX_KEY_COLUMNS: usize = 32;
 
 pub struct WantedIndex {
     pub tag: String,
+    /// This follows the tag in the index's name. For an index of the source, it is the name that the index has there.
     label: String,
     def: IndexDef,
     compression: Compression,
@@ -52,14 +54,17 @@ fn tag_of(name: &str) -> Option<&str> {
 }
 
 /// Returns the source's indexes as the target has to have them, and remarks on those that it cannot have.
-/// Each also holds the columns in `tested`, so that a query which it covers in the source is covered through a view.
+/// `tested` are the columns by which a published view chooses its rows. Each index holds those too, so that a query
+/// which the index covers in the source is also covered through the view.
 pub fn of_source(desired: &TargetShape, diff: &Diff, tested: &[&ColumnDef]) -> (Vec<WantedIndex>, Vec<String>) {
     let mut wanted = Vec::new();
     let mut remarks = Vec::new();
-    for index in desired.indexes.wanted().into_iter().flatten() {
-        match translate(index, desired, diff, tested) {
-            Ok(index) => wanted.push(index),
-            Err(why) => remarks.push(left_out(&index.name, &why)),
+    if let Some(indexes) = desired.indexes.wanted() {
+        for index in indexes {
+            match translate(index, desired, diff, tested) {
+                Ok(index) => wanted.push(index),
+                Err(why) => remarks.push(left_out(&index.name, &why)),
+            }
         }
     }
     if diff.has_own_key || diff.target.is_none() {
@@ -69,6 +74,7 @@ pub fn of_source(desired: &TargetShape, diff: &Diff, tested: &[&ColumnDef]) -> (
     (wanted.into_iter().unique_by(|wanted| wanted.tag.clone()).collect(), remarks)
 }
 
+/// Returns an index of the source in terms of the target's columns, or the reason why the target cannot have it.
 fn translate(
     index: &SourceIndex,
     desired: &TargetShape,
@@ -86,119 +92,135 @@ fn translate(
     };
     let filter = index.def.filter.as_deref().map(rename).transpose()?;
 
-    let bytes = |columns: &[&ColumnDef]| columns.iter().map(|c| c.ty.key_bytes()).sum::<Option<u32>>();
-    let is_recoded = index
-        .key_types
-        .iter()
-        .zip(&in_target)
-        .any(|(ty, column)| discriminant(&ty.stored()) != discriminant(&column.ty));
-    // The source has shown that its values fit, however wide their columns are.
-    let in_source = index.key_types.iter().map(SqlType::key_bytes).sum::<Option<u32>>().unwrap_or(0);
-    let limit = if is_recoded { MAX_KEY_BYTES } else { in_source.max(MAX_KEY_BYTES) };
-    let is_legacy = |c: &&ColumnDef| {
-        matches!(c.ty, SqlType::Char(Size::Legacy) | SqlType::NChar(Size::Legacy) | SqlType::Binary(Size::Legacy))
-    };
-    if bytes(&in_target).is_none_or(|bytes| bytes > limit) || included.iter().any(is_legacy) {
+    if !fits_into_key(index, &in_target) || included.iter().any(|column| is_legacy(column)) {
         return Err("its columns are too wide in the target".to_owned());
     }
     // A value of one source means nothing among the rows of another, so the constants lead where they fit.
-    let led = diff.mapping.added.constants.iter().map(|(column, _)| column).chain(in_target.clone()).collect_vec();
-    if led.len() <= MAX_KEY_COLUMNS && bytes(&led).is_some_and(|bytes| bytes <= MAX_KEY_BYTES) {
-        in_target = led;
+    let constants = diff.mapping.added.constants.iter().map(|(column, _)| column);
+    let with_constants = constants.chain(in_target.iter().copied()).collect_vec();
+    if with_constants.len() <= MAX_KEY_COLUMNS && key_bytes(&with_constants).is_some_and(|bytes| bytes <= MAX_KEY_BYTES)
+    {
+        in_target = with_constants;
     }
     included.extend(tested.iter().filter(|column| !in_target.contains(column)));
-    let directions = std::iter::repeat_n(false, in_target.len() - index.def.keys.len())
-        .chain(index.def.keys.iter().map(|key| key.1));
+    let leading_constants = in_target.len() - index.def.keys.len();
+    let descends =
+        std::iter::repeat_n(false, leading_constants).chain(index.def.keys.iter().map(|(_, descends)| *descends));
     let build_modes = in_target.iter().chain(&included).map(|column| BuildMode::for_column(column));
-    let build_mode = build_modes.chain(filter.as_ref().map(|_| BuildMode::Online)).min().unwrap_or(BuildMode::Offline);
+    let mode_for_filter = filter.is_some().then_some(BuildMode::Online);
+    let build_mode = build_modes.chain(mode_for_filter).min().unwrap_or(BuildMode::Offline);
     let def = IndexDef {
-        keys: in_target.iter().map(|c| c.name.clone()).zip(directions).collect(),
-        // The tag is a hash of this order. That of `ColumnName` would differ for a name with a final sigma.
+        keys: in_target.iter().map(|c| c.name.clone()).zip(descends).collect(),
+        // The tag depends on this order. `ColumnName` would sort a name with a final sigma differently.
         included: included.iter().map(|c| c.name.clone()).sorted_by_key(|name| name.to_lowercase()).collect(),
         filter,
     };
     Ok(WantedIndex::new(&index.name, def, index.compression, build_mode))
 }
 
+/// Says whether the values of an index's key columns fit into an index key, as the target stores them.
+fn fits_into_key(index: &SourceIndex, in_target: &[&ColumnDef]) -> bool {
+    let mut types = index.key_types.iter().zip(in_target);
+    let is_recoded = types.any(|(ty, column)| discriminant(&ty.stored()) != discriminant(&column.ty));
+    // The source has shown that its values fit, however wide their columns are.
+    let in_source = index.key_types.iter().map(SqlType::key_bytes).sum::<Option<u32>>().unwrap_or(0);
+    let limit = if is_recoded { MAX_KEY_BYTES } else { in_source.max(MAX_KEY_BYTES) };
+    key_bytes(in_target).is_some_and(|bytes| bytes <= limit)
+}
+
+/// Returns `None` if one of the columns cannot be part of an index key.
+fn key_bytes(columns: &[&ColumnDef]) -> Option<u32> {
+    columns.iter().map(|column| column.ty.key_bytes()).sum()
+}
+
+/// Says whether a column is `text`, `ntext` or `image`.
+fn is_legacy(column: &ColumnDef) -> bool {
+    matches!(column.ty, SqlType::Char(Size::Legacy) | SqlType::NChar(Size::Legacy) | SqlType::Binary(Size::Legacy))
+}
+
+/// Returns the index on the history's key and `END_LOAD`, or `None` if there is no history or the key is too wide.
 /// Without this index, a lookup by key through a view would scan the history.
 pub fn of_history(diff: &Diff) -> Option<WantedIndex> {
     let history = diff.mapping.added.history.as_ref()?;
     // A column of another source's key comes into the history when that source next runs.
-    let held = diff.histories.iter().find(|table| table.name == history.table);
+    let existing = diff.histories.iter().find(|table| table.name == history.table);
     // The index names the column as the target spells it, which a case-sensitive history has to match.
     let is_received = |c: &ColumnDef| history.columns.iter().any(|name| name.as_str() == c.name.as_str());
-    let is_there = |c: &&ColumnDef| is_received(c) || held.is_some_and(|table| table.column(&c.name).is_some());
+    let is_there = |c: &&ColumnDef| is_received(c) || existing.is_some_and(|table| table.column(&c.name).is_some());
     let key = diff.key_with_constants().filter(is_there).collect_vec();
-    let bytes = key.iter().map(|c| c.ty.key_bytes()).sum::<Option<u32>>()?;
+    let end_load_bytes = 4;
+    let bytes = key_bytes(&key)? + end_load_bytes;
     let def = IndexDef::ascending(key.iter().map(|c| c.name.as_str()).chain([END_LOAD]));
-    (bytes + 4 <= MAX_KEY_BYTES).then(|| WantedIndex::new("key", def, Compression::None, BuildMode::Resumable))
+    (bytes <= MAX_KEY_BYTES).then(|| WantedIndex::new("key", def, Compression::None, BuildMode::Resumable))
 }
 
 /// One target or history, and our indexes on it.
 pub struct Indexing<'a> {
     pub name: &'a ObjectName,
-    /// It is the table as it is now, or `None` for one that is yet to be created.
-    pub held: Option<&'a Table>,
+    /// This is the table as the run has found it, or `None` for one that is yet to be created.
+    pub existing: Option<&'a Table>,
     pub database: &'a Database,
     pub wanted: &'a [WantedIndex],
     /// These are the tags that other jobs want.
     pub spared: &'a [&'a String],
     /// The table allows no better build mode than this.
-    pub best: BuildMode,
-    /// The job has its say on the compression.
+    pub best_mode: BuildMode,
+    /// The job decides on the compression, so an index that has another is rebuilt.
     pub compresses: bool,
 }
 
 impl Indexing<'_> {
-    /// Drops our indexes that a change to a column would run into. Whoever wants one builds it again.
-    pub fn make_way(&self, changes: &mut ShapeChanges) -> Vec<&Index> {
-        let Some(held) = self.held else { return Vec::new() };
+    /// Drops our indexes that are in the way of a change to a column, and returns all indexes that stay. A job that
+    /// wants a dropped index builds it again.
+    pub fn drop_those_in_the_way(&self, changes: &mut ShapeChanges) -> Vec<&Index> {
+        let Some(existing) = self.existing else { return Vec::new() };
         let changed = changes.ddl.iter().filter_map(|change| change.column_of(self.name)).collect_vec();
-        let (gone, kept): (Vec<_>, Vec<_>) = held.indexes.iter().partition(|index| {
-            tag_of(&index.name).is_some() && changed.iter().any(|column| index.def.depends_on(column))
-        });
-        changes.clearing.extend(
-            gone.iter().map(|index| Change::DropIndex { table: self.name.clone(), index: self.name_on_server(index) }),
-        );
+        let (gone, kept): (Vec<_>, Vec<_>) = existing
+            .indexes
+            .iter()
+            .partition(|index| is_ours(&index.name) && changed.iter().any(|column| index.def.depends_on(column)));
+        for index in gone {
+            changes.clearing.push(Change::DropIndex { table: self.name.clone(), index: self.name_on_server(index) });
+        }
         kept
     }
 
     /// Builds what is missing, and then drops what nobody wants, so that no report is without an index meanwhile.
     pub fn follow(&self, changes: &mut ShapeChanges) {
-        let kept = self.make_way(changes);
+        let kept = self.drop_those_in_the_way(changes);
         let builder = self.database.builder;
-        let (ours, mut others): (Vec<_>, Vec<_>) = kept.into_iter().partition(|index| tag_of(&index.name).is_some());
+        let (ours, mut others): (Vec<_>, Vec<_>) = kept.into_iter().partition(|index| is_ours(&index.name));
         if changes.ddl.iter().any(|change| matches!(change, Change::DropKey { table, .. } if table == self.name)) {
             others.retain(|index| index.constraint.is_none());
         }
-        for wanted @ WantedIndex { def, compression, .. } in self.wanted {
-            let best = self.best.min(wanted.build_mode);
-            changes.builds.extend(match ours.iter().find(|index| index.name.starts_with(&wanted.tag)) {
-                Some(index) if index.compression == *compression || !self.compresses => None,
-                Some(index) => Some(builder.rebuild(self.name, Some(&index.name), *compression, best)),
-                None if others.iter().any(|index| index.def.covers(def)) => None,
-                None => Some(builder.create(
-                    self.name,
-                    &self.full_name(&wanted.tag, &wanted.label),
-                    def,
-                    *compression,
-                    best,
-                )),
-            });
+        for wanted in self.wanted {
+            let best_mode = self.best_mode.min(wanted.build_mode);
+            if let Some(index) = ours.iter().find(|index| index.name.starts_with(&wanted.tag)) {
+                if self.compresses && index.compression != wanted.compression {
+                    changes.builds.push(builder.rebuild(self.name, Some(&index.name), wanted.compression, best_mode));
+                }
+            } else if !others.iter().any(|index| index.def.covers(&wanted.def)) {
+                let name = self.full_name(&wanted.tag, &wanted.label);
+                changes.builds.push(builder.create(self.name, &name, &wanted.def, wanted.compression, best_mode));
+            }
         }
         let unwanted = ours.iter().filter(|index| !self.is_wanted(&index.name[..TAG_CHARS]));
         changes.builds.extend(unwanted.map(|index| build::drop_index(self.name, &self.name_on_server(index)).into()));
     }
 
     fn is_wanted(&self, tag: &str) -> bool {
-        self.wanted.iter().map(|wanted| &wanted.tag).chain(self.spared.iter().copied()).any(|wanted| wanted == tag)
+        self.wanted.iter().any(|wanted| wanted.tag == tag) || self.spared.iter().any(|&spared| spared == tag)
     }
 
     fn full_name(&self, tag: &str, label: &str) -> String {
-        tag.chars().chain(label.chars().filter(|_| self.database.dialect.keeps_index_names()).take(100)).collect()
+        if self.database.dialect.keeps_index_names() {
+            tag.chars().chain(label.chars().take(100)).collect()
+        } else {
+            tag.to_owned()
+        }
     }
 
     fn name_on_server(&self, index: &Index) -> String {
-        if self.database.dialect.keeps_index_names() { &index.name } else { &index.name[..TAG_CHARS] }.to_owned()
+        if self.database.dialect.keeps_index_names() { index.name.clone() } else { index.name[..TAG_CHARS].to_owned() }
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a key that we created in the target follow those of its sources, and take in new constants.
+//! Makes a key that we created in the target follow the keys of its sources, and puts new constants into it.
 
 use itertools::Itertools;
 
@@ -14,8 +14,9 @@ use crate::{
 pub(super) struct OwnKey {
     constraint: String,
     columns: Vec<ColumnName>,
-    /// Those of them that are constants, of this job or of another.
+    /// These of its columns are constants, of this job or of another.
     constants: Vec<ColumnName>,
+    /// The constraint has to change, so it is dropped before the columns are altered and added again afterwards.
     is_dropped: bool,
 }
 
@@ -26,14 +27,19 @@ pub(super) fn columns(actual: &Actual, desired: &TargetShape, diff: &Diff) -> Ve
     for part in &desired.key {
         // The column of another source may have been dropped by hand.
         if let Some(column) = diff.column(&part.name) {
-            columns.push(ColumnDef { nullable: column.nullable || part.is_optional && may_loosen, ..column.clone() });
+            let nullable = column.nullable || (part.is_optional && may_loosen);
+            columns.push(ColumnDef { nullable, ..column.clone() });
         }
     }
     columns
 }
 
 /// Finds our key, and drops it if it has to change. A column that has left the primary key may then become nullable.
-pub(super) fn make_way(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<Option<OwnKey>, Problem> {
+pub(super) fn drop_if_outdated(
+    actual: &Actual,
+    desired: &TargetShape,
+    diff: &mut Diff,
+) -> Result<Option<OwnKey>, Problem> {
     let earlier = diff.earlier.as_ref().and_then(Layout::key_in_target);
     let has_moved = earlier.as_ref().is_some_and(|key| !same_columns(key, &desired.own_key_in_target()));
     let is_shared = actual.neighbours.has_other_rows();
@@ -52,7 +58,7 @@ pub(super) fn make_way(actual: &Actual, desired: &TargetShape, diff: &mut Diff) 
     let has_other_columns = !same_columns(&key.columns, &wanted.iter().map(|c| c.name.clone()).collect_vec());
     let grows = |new: &ColumnDef| {
         let Some(old) = target.column(&new.name).map(|old| &old.def) else { return false };
-        old.ty != new.ty || old.collation != new.collation || is_shared && new.nullable && !old.nullable
+        old.ty != new.ty || old.collation != new.collation || (is_shared && new.nullable && !old.nullable)
     };
     key.is_dropped = has_other_columns || wanted.iter().any(grows);
     if has_other_columns && !is_shared {
@@ -73,7 +79,8 @@ pub(super) fn follow(actual: &Actual, own_key: Option<OwnKey>, diff: &mut Diff) 
     match own_key {
         Some(key) if key.is_dropped => key.add(actual, diff),
         Some(key) => {
-            // The key is rebuilt after the rows, and those of a job that joins would run into the others' before that.
+            // New constants come into the key only after the rows are copied. Until then, the rows of a job that joins
+            // the table would collide with those of the others.
             if diff.earlier.is_none() && !actual.neighbours.are_apart_by(&key.columns) {
                 refuse_key_without_constants(&diff.mapping, target)?;
             }
@@ -94,7 +101,8 @@ pub(super) fn follow(actual: &Actual, own_key: Option<OwnKey>, diff: &mut Diff) 
 }
 
 impl OwnKey {
-    /// Looks for it in a table that we created. We name no constraint, and ours is on the columns that the sources had.
+    /// Looks for our key in a table that we created. We give our constraints no names, so ours has a name that the
+    /// server made up. And it is on the columns that the sources had as their keys.
     fn find(actual: &Actual, desired: &TargetShape, diff: &Diff) -> Option<Self> {
         let index = diff.target.as_ref()?.indexes.iter().find(|index| index.constraint.is_some())?;
         let constraint = index.constraint.as_ref().filter(|constraint| constraint.system_named)?;
@@ -111,15 +119,19 @@ impl OwnKey {
         };
         let of_others =
             actual.neighbours.recorded_keys().map(|name| diff.changes.renames.new_name(&name)).collect_vec();
-        let is_ours = own.is_none_or(|own| match actual.neighbours.has_other_rows() {
-            true => rest.iter().all(|name| own.contains(name) || of_others.contains(name)),
-            false => same_columns(&own, &rest.into_iter().cloned().collect_vec()),
-        });
+        let is_ours = match own {
+            None => true,
+            Some(own) if actual.neighbours.has_other_rows() => {
+                rest.iter().all(|name| own.contains(name) || of_others.contains(name))
+            }
+            Some(own) => same_columns(&own, &rest.into_iter().cloned().collect_vec()),
+        };
         let constants = constants.into_iter().cloned().collect();
         is_ours.then(|| Self { constraint: constraint.name.clone(), columns, constants, is_dropped: false })
     }
 
-    /// Returns the columns that the key has to have before a row is written. New constants are not yet filled.
+    /// Returns the columns that the key has to have before a row is written. New constants are not among them, since
+    /// they are not filled by then.
     fn wanted(&self, diff: &Diff) -> Vec<ColumnDef> {
         if diff.key.is_empty() {
             return Vec::new();
@@ -127,11 +139,12 @@ impl OwnKey {
         self.constants.iter().filter_map(|name| diff.column(name)).chain(&diff.key).cloned().collect()
     }
 
+    /// Adds the key again after it was dropped, if an index can hold its columns.
     fn add(&self, actual: &Actual, diff: &mut Diff) {
         // The rows of other sources may have no value in a column of the new key.
         if !actual.neighbours.has_other_rows() && actual.catalog.database.dialect.alters_nullability() {
-            for (&c, in_key) in diff.mapping.key.iter().zip(&mut diff.key) {
-                let column = &mut diff.mapping.columns[c];
+            for (&position, in_key) in diff.mapping.key.iter().zip(&mut diff.key) {
+                let column = &mut diff.mapping.columns[position];
                 if column.target.nullable && !column.source.nullable {
                     diff.changes.ddl.push(Change::forbid_null(actual.name, &column.target));
                     column.target.nullable = false;
@@ -151,15 +164,18 @@ impl OwnKey {
     /// Writes the script that puts the job's new constants into the key, if it lacks any.
     fn take_in_constants(&self, actual: &Actual, diff: &Diff) -> Option<String> {
         // Where the key has constants already, other rows than this job's may have no value for a new one.
-        let is_filled = self.constants.is_empty() && actual.catalog.database.dialect.alters_nullability();
-        let new = diff.mapping.added.constants.iter().map(|(column, _)| column);
-        let new = new.filter(|column| !self.constants.contains(&column.name));
-        let new = new.map(|column| ColumnDef { nullable: !is_filled, ..column.clone() }).collect_vec();
+        let forbids_null = self.constants.is_empty() && actual.catalog.database.dialect.alters_nullability();
+        let mut new = Vec::new();
+        for (column, _) in &diff.mapping.added.constants {
+            if !self.constants.contains(&column.name) {
+                new.push(ColumnDef { nullable: !forbids_null, ..column.clone() });
+            }
+        }
         if new.is_empty() || diff.key.is_empty() {
             return None;
         }
         let mut script = ddl::drop_constraint(actual.name, &self.constraint);
-        if is_filled {
+        if forbids_null {
             script.extend(new.iter().map(|column| ddl::alter_column(actual.name, column)));
         }
         let storage = diff.target.as_ref()?.compression;
@@ -177,14 +193,14 @@ fn is_constant(actual: &Actual, diff: &Diff, name: &ColumnName) -> bool {
 /// Fails if a shared table has a key that cannot follow this source's, and that the source's rows could break.
 fn refuse_key_of_others(actual: &Actual, desired: &TargetShape, diff: &Diff, has_moved: bool) -> Result<(), Problem> {
     let own = desired.own_key_in_target();
-    let held = diff.target.iter().flat_map(Table::constrained_key);
-    let held = held.filter(|name| !is_constant(actual, diff, name)).collect_vec();
+    let constrained = diff.target.as_ref().map_or(&[][..], Table::constrained_key);
+    let existing = constrained.iter().filter(|name| !is_constant(actual, diff, name)).collect_vec();
     let sources_differ = desired.key.iter().any(|part| part.is_optional || own.is_empty());
-    let holds_for_own = held.is_empty() || !own.is_empty() && own.iter().all(|name| held.contains(&name));
+    let holds_for_own = existing.is_empty() || (!own.is_empty() && own.iter().all(|name| existing.contains(&name)));
     if (has_moved || sources_differ) && !holds_for_own {
         return Err(problem::keys::differs_in_shared_table(
             &own.iter().join(", "),
-            &held.iter().join(", "),
+            &existing.iter().join(", "),
             actual.name,
         ));
     }
@@ -214,21 +230,25 @@ fn refuse_key_without_constants(mapping: &TableMapping, target: &Table) -> Resul
     Err(problem::sharing::key_lacks_constants(&index.columns, &wanted))
 }
 
-/// The statements with which a user replaces a key that is not ours, around `changes`. A key on a
-/// column that the target has yet to get can only be dropped for now.
+/// Returns the statements with which a user replaces a key that is not ours: they drop it, make `changes`, and add the
+/// new key. If the target still lacks a column of the new key, they do not add one.
 pub fn by_hand(mapping: &TableMapping, target: &Table, index: &Index, changes: &[String]) -> String {
     let table = &mapping.target;
     let key = mapping.target_key().into_iter().map(|c| ColumnDef { nullable: false, ..c.clone() }).collect_vec();
-    let held: Option<Vec<_>> = key.iter().map(|column| Some((column, target.column(&column.name)?))).collect();
-    let tighten =
-        held.iter().flatten().filter(|(_, held)| held.def.nullable).map(|(column, _)| ddl::alter_column(table, column));
-    let add = ddl::add_key(table, &key.iter().collect_vec(), target.compression).filter(|_| held.is_some());
-    let drop = index.constraint.iter().map(|constraint| ddl::drop_constraint(table, &constraint.name));
-    drop.chain(changes.iter().cloned())
-        .chain(tighten)
-        .chain(add)
-        .map(|statement| statement.trim_end().to_owned())
-        .join(" ")
+    let mut statements = Vec::new();
+    if let Some(constraint) = &index.constraint {
+        statements.push(ddl::drop_constraint(table, &constraint.name));
+    }
+    statements.extend_from_slice(changes);
+    if key.iter().all(|column| target.column(&column.name).is_some()) {
+        for column in &key {
+            if target.column(&column.name).is_some_and(|existing| existing.def.nullable) {
+                statements.push(ddl::alter_column(table, column));
+            }
+        }
+        statements.extend(ddl::add_key(table, &key.iter().collect_vec(), target.compression));
+    }
+    statements.iter().map(|statement| statement.trim_end()).join(" ")
 }
 
 fn same_columns(one: &[ColumnName], other: &[ColumnName]) -> bool {

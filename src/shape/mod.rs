@@ -1,6 +1,8 @@
 //! What a target should look like, the changes that take it there, and what a write means in it. No I/O.
 //!
 //! [`desired`] says what should be, from the settings and the sources' shapes. [`diff`] compares that with what is.
+//! It does so in steps. The function of each step is named `follow`, since it adds the changes that make one part of
+//! the target follow the desired shape.
 
 mod actual;
 mod added_columns;

@@ -1,7 +1,5 @@
-//! The jobs that have rows in a target, as one of them sees it. Two jobs with one target would delete each other's rows,
-//! unless their constants keep them apart.
-
-use itertools::Itertools;
+//! The jobs that have rows in a target, as one of them sees it. Two jobs with one target would delete each other's
+//! rows, unless their constants keep them apart.
 
 use super::{RecordUpdate, Records};
 use crate::{
@@ -16,7 +14,9 @@ pub struct Neighbours<'a> {
     owner: &'a Owner,
     target: &'a ObjectName,
     constants: &'a Constants,
+    /// This is the job's own claim, if the record has one.
     own: Option<Claim>,
+    /// These are the present names of the job's columns.
     names: Names,
     /// These are the claims of the other jobs, retired ones too.
     pub apart: Vec<&'a Claim>,
@@ -46,8 +46,12 @@ impl<'a> Neighbours<'a> {
         // When `databases` comes or goes, the job's columns are still those of its earlier claim.
         let before =
             claims.iter().find(|claim| claim.owner.is_same_table(owner) && !claim.owner.is(owner)).map(resolved);
-        let latest = [&own, &before].into_iter().flatten().min_by_key(|claim| claim.is_retired);
-        let names = latest.map(|claim| claim.names.clone()).or(last_run.map(Names::of)).unwrap_or_default();
+        // A claim that is not retired is preferred, and among equals the job's own.
+        let latest = own.iter().chain(&before).min_by_key(|claim| claim.is_retired);
+        let names = match latest {
+            Some(claim) => claim.names.clone(),
+            None => last_run.map(Names::of).unwrap_or_default(),
+        };
         // A retired job with `databases` still has the rows of its other databases.
         let has_rows = |claim: &&Claim| claim.is_apart_from(constants) || claim.owner.has_many_databases();
         let apart = claims.iter().filter(|claim| !claim.owner.is(owner)).filter(has_rows).collect();
@@ -77,7 +81,7 @@ impl<'a> Neighbours<'a> {
 
     /// Says whether one of the jobs that share the target created it.
     pub fn have_created_it(&self) -> bool {
-        self.records.held(self.target).is_some_and(|held| held.record.is_created)
+        self.records.stored(self.target).is_some_and(|stored| stored.record.is_created)
     }
 
     /// Says whether the job's other databases write the target too.
@@ -85,6 +89,7 @@ impl<'a> Neighbours<'a> {
         self.owner.has_many_databases()
     }
 
+    /// Says whether another job, or another database of this job, may have rows in the target.
     pub fn has_other_rows(&self) -> bool {
         !self.apart.is_empty() || self.has_many_databases()
     }
@@ -99,6 +104,7 @@ impl<'a> Neighbours<'a> {
         self.apart.iter().copied().chain(self.of_databases())
     }
 
+    /// Lists the claims of the other jobs that are not retired.
     pub fn active(&self) -> impl Iterator<Item = &Claim> {
         self.apart.iter().copied().filter(|claim| !claim.is_retired)
     }
@@ -130,9 +136,8 @@ impl<'a> Neighbours<'a> {
     pub fn refuse_missing_constant(&self, target: &Table) -> Result<(), Problem> {
         for claim in &self.apart {
             let missing = claim.constants.keys().filter(|name| !self.constants.contains_key(name));
-            if let Some(column) =
-                missing.filter_map(|name| target.column(name)).find(|c| !c.def.nullable && !c.has_default)
-            {
+            let mut in_target = missing.filter_map(|name| target.column(name));
+            if let Some(column) = in_target.find(|c| !c.def.nullable && !c.has_default) {
                 return Err(sharing::constant_missing(&claim.owner.control_table, &column.def.name, self.target));
             }
         }
@@ -156,10 +161,12 @@ impl<'a> Neighbours<'a> {
         self.claims().iter().filter(|claim| self.supersedes(claim))
     }
 
-    /// Lists the jobs that may have had this source's rows before it: those that it supersedes, and any with `databases`.
+    /// Lists the jobs that may have had this source's rows before: those that this job supersedes, and any other job
+    /// with `databases`.
     pub fn predecessors(&self) -> Vec<Owner> {
-        let may_have_had_them =
-            |claim: &&Claim| self.supersedes(claim) || claim.owner.has_many_databases() && !claim.owner.is(self.owner);
+        let may_have_had_them = |claim: &&Claim| {
+            self.supersedes(claim) || (claim.owner.has_many_databases() && !claim.owner.is(self.owner))
+        };
         self.claims().iter().filter(may_have_had_them).map(|claim| claim.owner.clone()).collect()
     }
 
@@ -172,38 +179,59 @@ impl<'a> Neighbours<'a> {
 
     /// Fails until every job that a change concerns has asked for it too.
     pub fn agree(&self, asks: &[Ask], shaping: &Shaping, earlier: &Shaping) -> Result<(), Problem> {
-        let target = self.target;
-        for (ask, claim) in asks.iter().cartesian_product(&self.apart) {
-            let other = &claim.owner.control_table;
-            let column = ask.column();
-            match ask {
-                _ if !claim.uses(column) || claim.asks.contains(ask) => {}
-                Ask::Rename { .. } if claim.is_retired => {}
-                Ask::Rename { to, .. } => return Err(sharing::rename_not_agreed(other, column, target, to)),
-                Ask::Retype { to, .. } => return Err(sharing::retype_not_agreed(other, column, target, to)),
+        for ask in asks {
+            for claim in &self.apart {
+                self.agree_on_change(claim, ask)?;
             }
         }
-        // A consumer of the shared table relies on one load column with one series of loads, and on one mark.
+        for claim in &self.apart {
+            self.agree_on_added_columns(claim, asks, shaping, earlier)?;
+        }
+        Ok(())
+    }
+
+    fn agree_on_change(&self, claim: &Claim, ask: &Ask) -> Result<(), Problem> {
+        let column = ask.column();
+        if !claim.uses(column) || claim.asks.contains(ask) {
+            return Ok(());
+        }
+        let other = &claim.owner.control_table;
+        match ask {
+            Ask::Rename { .. } if claim.is_retired => Ok(()),
+            Ask::Rename { to, .. } => Err(sharing::rename_not_agreed(other, column, self.target, to)),
+            Ask::Retype { to, .. } => Err(sharing::retype_not_agreed(other, column, self.target, to)),
+        }
+    }
+
+    /// A consumer of the shared table relies on one load column with one series of loads, and on one mark.
+    fn agree_on_added_columns(
+        &self,
+        claim: &Claim,
+        asks: &[Ask],
+        shaping: &Shaping,
+        earlier: &Shaping,
+    ) -> Result<(), Problem> {
+        let other = &claim.owner.control_table;
         let differs = |theirs: &ColumnName, ours: &ColumnName| {
             ours != theirs && !asks.contains(&Ask::Rename { column: theirs.clone(), to: ours.clone() })
         };
-        for claim in &self.apart {
-            let other = &claim.owner.control_table;
-            let is_writing = claim.marks_loads && !claim.is_retired;
-            if let Some(theirs) = &claim.names.load_column
-                && (is_writing || earlier.any_load_column().is_none())
-                && shaping.load_column.as_ref().map_or(is_writing, |ours| {
-                    differs(theirs, ours) || !same_name(&other.schema, &self.owner.control_table.schema)
-                })
-            {
-                return Err(sharing::other_load_column(other, target, theirs));
+        if let Some(theirs) = &claim.names.load_column {
+            let other_marks_loads = claim.marks_loads && !claim.is_retired;
+            let has_to_match = other_marks_loads || earlier.any_load_column().is_none();
+            let disagrees = match &shaping.load_column {
+                Some(ours) => differs(theirs, ours) || !same_name(&other.schema, &self.owner.control_table.schema),
+                None => other_marks_loads,
+            };
+            if has_to_match && disagrees {
+                return Err(sharing::other_load_column(other, self.target, theirs));
             }
-            if let Some((theirs, ours)) = claim.names.deleted_column.as_ref().zip(shaping.deleted_column.as_ref())
-                && earlier.deleted_column.is_none()
-                && differs(theirs, ours)
-            {
-                return Err(sharing::other_deleted_column(other, target, theirs));
-            }
+        }
+        if let Some(theirs) = &claim.names.deleted_column
+            && let Some(ours) = &shaping.deleted_column
+            && earlier.deleted_column.is_none()
+            && differs(theirs, ours)
+        {
+            return Err(sharing::other_deleted_column(other, self.target, theirs));
         }
         Ok(())
     }
@@ -223,55 +251,60 @@ impl<'a> Neighbours<'a> {
             names.extend(claim.names);
             claim.names = names;
         }
-        let held = self.records.held(self.target);
-        let mut record = Record { is_created, ..held.map(|held| held.record.clone()).unwrap_or_default() };
+        let stored = self.records.stored(self.target);
+        let mut record = Record { is_created, ..stored.map(|stored| stored.record.clone()).unwrap_or_default() };
         let new_tables = [self.target].into_iter().chain(history).filter(|table| catalog.table(table).is_none());
         record.created.extend(new_tables.map(ObjectName::folded));
         record.claims.retain(|other| !self.supersedes(other));
         record.follow(renames);
         record.put(claim);
-        RecordUpdate::new(catalog, self.target, held, record, self.owner, history)
+        RecordUpdate::new(catalog, self.target, stored, record, self.owner, history)
     }
 
-    /// Returns the record with nothing changed but what this job asks of the others. `constants` are those of its claim.
+    /// Returns the record with nothing changed but what this job asks of the others. `constants` go into the job's
+    /// claim if it has none yet.
     pub fn asking(&self, catalog: &Catalog, constants: Constants, asks: &[Ask]) -> Option<RecordUpdate> {
-        let held = self.records.held(self.target)?;
+        let stored = self.records.stored(self.target)?;
         let claim = match self.own.clone() {
             Some(claim) => claim,
             None if asks.is_empty() => return None,
             None => Claim { owner: self.owner.clone(), constants, names: self.names.clone(), ..Claim::default() },
         };
-        let mut record = held.record.clone();
+        let mut record = stored.record.clone();
         record.put(Claim { asks: asks.to_vec(), ..claim });
-        Some(RecordUpdate::new(catalog, self.target, Some(held), record, self.owner, None))
+        Some(RecordUpdate::new(catalog, self.target, Some(stored), record, self.owner, None))
     }
 }
 
+/// Fails if the target is the history of another job's table, if another claim has the same rows in it, or if its
+/// record cannot be read.
 fn refuse_target(records: &Records, owner: &Owner, target: &ObjectName, constants: &Constants) -> Result<(), Problem> {
-    let is_in_the_way = |claim: &&Claim| !claim.is_retired && !claim.owner.is(owner);
+    let is_in_the_way = |claim: &Claim| !claim.is_retired && !claim.owner.is(owner);
     if let Some((of, claims)) = records.as_history(target)
-        && claims.iter().any(|claim| is_in_the_way(&claim))
+        && claims.iter().any(is_in_the_way)
     {
         return Err(sharing::target_is_a_history(target, of));
     }
-    let mut others = records.claims_on(target).iter().filter(is_in_the_way);
-    let unreadable = records.held(target).and_then(|held| held.problem.clone());
-    let Some(Claim { owner: other, .. }) = others.find(|claim| !claim.is_apart_from(constants)) else {
-        return unreadable.map_or(Ok(()), Err);
-    };
-    Err(match &other.scope {
-        // The property alone cannot say whether the two jobs have different databases.
-        Scope::Databases(_) if let Some(unreadable) = unreadable => unreadable,
-        _ if !other.control_table.same_as(&owner.control_table) => {
-            sharing::target_of_another_job(target, &other.source_table, &other.control_table)
-        }
-        Scope::Database(database) if other.scope != owner.scope => {
-            sharing::target_of_another_database(target, &other.source_table, database)
-        }
-        _ => sharing::target_of_another_table(target, &other.source_table),
-    })
+    let rival = records.claims_on(target).iter().find(|claim| is_in_the_way(claim) && !claim.is_apart_from(constants));
+    // The property alone cannot say whether two jobs have different databases, so an unreadable record comes first.
+    if rival.is_none_or(|claim| claim.owner.has_many_databases())
+        && let Some(stored) = records.stored(target)
+    {
+        stored.refuse_if_unreadable()?;
+    }
+    let Some(Claim { owner: other, .. }) = rival else { return Ok(()) };
+    if !other.control_table.same_as(&owner.control_table) {
+        return Err(sharing::target_of_another_job(target, &other.source_table, &other.control_table));
+    }
+    if let Scope::Database(database) = &other.scope
+        && other.scope != owner.scope
+    {
+        return Err(sharing::target_of_another_database(target, &other.source_table, database));
+    }
+    Err(sharing::target_of_another_table(target, &other.source_table))
 }
 
+/// Fails if the table that is to be the history holds another owner's rows, as a target or as another target's history.
 fn refuse_history(records: &Records, owner: &Owner, target: &ObjectName, history: &ObjectName) -> Result<(), Problem> {
     let (of, claims) = match records.as_history(history) {
         Some((of, _)) if of.same_as(target) => return Ok(()),

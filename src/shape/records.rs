@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use itertools::Itertools;
 
-use super::update::{Held, RecordUpdate, RecordVersion};
+use super::update::{RecordUpdate, RecordVersion, StoredRecord};
 use crate::{
     catalog::{Catalog, Table},
     problem::Problem,
@@ -15,43 +15,51 @@ use crate::{
 #[derive(Debug, Clone)]
 pub(super) struct History {
     pub table: ObjectName,
+    /// This is the target whose versions the table holds.
     pub of: ObjectName,
-    /// This is the claim that its property has. It counts if the target has no record.
+    /// This is the claim in the history's own property. It counts only if the target has no record.
     pub claim: Claim,
 }
 
 /// The keys of all maps are in lower case.
 #[derive(Debug, Clone, Default)]
 pub struct Records {
-    targets: HashMap<ObjectName, Arc<Held>>,
+    targets: HashMap<ObjectName, Arc<StoredRecord>>,
     histories: HashMap<ObjectName, Arc<History>>,
     histories_by_target: HashMap<ObjectName, Vec<ObjectName>>,
 }
 
 impl Records {
-    /// `row_of` returns `None` for a row that is gone.
+    /// `row_of` reads the row that holds a record, and returns `None` if that row is gone.
     pub fn new(
         catalog: &Catalog,
         row_of: impl Fn(&RecordPlace) -> Option<Result<(Record, RecordVersion), Problem>>,
     ) -> Self {
         let mut records = Self::default();
         for table in &catalog.tables {
-            // The claims of earlier formats come last. A release that writes those may have run since the record was made.
+            // The claims of earlier formats come last, since a release that writes them may have run after the record
+            // was made.
             for property in Property::on(table).into_iter().sorted_by_key(|property| property.record.is_none()) {
                 if let Some(of) = property.history_of() {
                     records.add_history(History { table: table.name.clone(), of, claim: property.claim(table) });
                     continue;
                 }
-                let held = records.held_mut(table);
+                let stored = records.stored_mut(table);
                 match property.record.as_ref().and_then(&row_of) {
-                    Some(Ok((record, version))) => (held.record, held.version) = (record, Some(version)),
-                    unread => {
-                        held.problem = held.problem.take().or(unread.and_then(Result::err));
-                        held.record.is_created |= property.is_created();
-                        held.record.put(property.claim(table));
-                        held.is_scattered = true;
+                    Some(Ok((record, version))) => {
+                        stored.record = record;
+                        stored.version = Some(version);
+                        continue;
                     }
+                    Some(Err(problem)) => {
+                        stored.problem.get_or_insert(problem);
+                    }
+                    None => {}
                 }
+                // With no row to read, the property is all that is known of the claim.
+                stored.record.is_created |= property.is_created();
+                stored.record.put(property.claim(table));
+                stored.is_scattered = true;
             }
         }
         records
@@ -74,14 +82,14 @@ impl Records {
                     claim: claim.clone(),
                 });
             }
-            let held = self.held_mut(target);
-            held.record.put(claim);
-            held.is_scattered = true;
+            let stored = self.stored_mut(target);
+            stored.record.put(claim);
+            stored.is_scattered = true;
         }
     }
 
-    fn held_mut(&mut self, table: &Table) -> &mut Held {
-        let new = || Arc::new(Held { table: table.name.clone(), ..Held::default() });
+    fn stored_mut(&mut self, table: &Table) -> &mut StoredRecord {
+        let new = || Arc::new(StoredRecord { table: table.name.clone(), ..StoredRecord::default() });
         Arc::make_mut(self.targets.entry(table.name.folded()).or_insert_with(new))
     }
 
@@ -90,22 +98,23 @@ impl Records {
         self.histories.entry(history.table.folded()).or_insert(history.into());
     }
 
-    pub(super) fn held(&self, target: &ObjectName) -> Option<&Held> {
+    pub(super) fn stored(&self, target: &ObjectName) -> Option<&StoredRecord> {
         self.targets.get(&target.folded()).map(Arc::as_ref)
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Held> {
-        self.targets.values().map(Arc::as_ref).sorted_by_key(|held| &held.table)
+    pub(super) fn all(&self) -> impl Iterator<Item = &StoredRecord> {
+        self.targets.values().map(Arc::as_ref).sorted_by_key(|stored| &stored.table)
     }
 
     pub(super) fn claims_on(&self, target: &ObjectName) -> &[Claim] {
-        self.held(target).map_or(&[], |held| &held.record.claims)
+        self.stored(target).map_or(&[], |stored| &stored.record.claims)
     }
 
     /// If a table is a history, returns its target and the claims of those who may have versions in it.
     pub(super) fn as_history(&self, table: &ObjectName) -> Option<(&ObjectName, &[Claim])> {
         let history = self.histories.get(&table.folded())?;
-        let claims = self.held(&history.of).map_or(std::slice::from_ref(&history.claim), |held| &held.record.claims);
+        let claims =
+            self.stored(&history.of).map_or(std::slice::from_ref(&history.claim), |stored| &stored.record.claims);
         Some((&history.of, claims))
     }
 
@@ -115,7 +124,7 @@ impl Records {
         claims.first().map(|claim| &claim.owner.control_table)
     }
 
-    /// Says whether a job has a claim on a target, or stands in the property of one of its histories.
+    /// Says whether a job has a claim on a target, or is named in the property of one of the target's histories.
     pub(super) fn names_job(&self, target: &ObjectName, job: &ObjectName) -> bool {
         let histories = self.histories_of(target).filter_map(|name| self.histories.get(&name.folded()));
         let mut claims = self.claims_on(target).iter().chain(histories.map(|history| &history.claim));
@@ -124,14 +133,15 @@ impl Records {
 
     /// Lists the table that holds the record, for each target on which a job has a claim.
     pub fn tables_of_job(&self, job: &ObjectName) -> impl Iterator<Item = &ObjectName> {
-        let is_claimed =
-            |held: &&Arc<Held>| held.record.claims.iter().any(|claim| claim.owner.control_table.same_as(job));
-        self.targets.values().filter(is_claimed).filter_map(|held| Some(&held.version.as_ref()?.place.table))
+        let is_claimed = |stored: &&Arc<StoredRecord>| {
+            stored.record.claims.iter().any(|claim| claim.owner.control_table.same_as(job))
+        };
+        self.targets.values().filter(is_claimed).filter_map(|stored| Some(&stored.version.as_ref()?.place.table))
     }
 
     /// Lists the tables that hold versions of this target's rows, whichever job wrote them.
     pub fn histories_of(&self, target: &ObjectName) -> impl Iterator<Item = &ObjectName> {
-        self.histories_by_target.get(&target.folded()).into_iter().flatten()
+        self.histories_by_target.get(&target.folded()).map_or(&[][..], Vec::as_slice).iter()
     }
 
     /// Gives up the claims of one job for which `is_given_up` holds. Returns each record as it is to be written.
@@ -142,19 +152,19 @@ impl Records {
         is_given_up: impl Fn(&ObjectName, &Claim) -> bool,
     ) -> Vec<RecordUpdate> {
         let mut updates = Vec::new();
-        for held in self.targets.values_mut().filter(|held| held.problem.is_none()) {
-            let goes = |claim: &Claim| {
-                claim.owner.control_table.same_as(job) && !claim.is_retired && is_given_up(&held.table, claim)
+        for stored in self.targets.values_mut().filter(|stored| stored.problem.is_none()) {
+            let is_to_retire = |claim: &Claim| {
+                claim.owner.control_table.same_as(job) && !claim.is_retired && is_given_up(&stored.table, claim)
             };
-            let places = held.record.claims.iter().positions(goes).collect_vec();
-            let Some(&first) = places.first() else { continue };
-            let held = Arc::make_mut(held);
-            for i in places {
-                held.record.claims[i].is_retired = true;
-                held.record.claims[i].asks.clear();
+            let positions = stored.record.claims.iter().positions(is_to_retire).collect_vec();
+            let Some(&first) = positions.first() else { continue };
+            let stored = Arc::make_mut(stored);
+            for i in positions {
+                stored.record.claims[i].is_retired = true;
+                stored.record.claims[i].asks.clear();
             }
-            let owner = &held.record.claims[first].owner;
-            updates.push(RecordUpdate::new(catalog, &held.table, Some(held), held.record.clone(), owner, None));
+            let owner = &stored.record.claims[first].owner;
+            updates.push(RecordUpdate::new(catalog, &stored.table, Some(stored), stored.record.clone(), owner, None));
         }
         updates.sort_by(|one, other| one.target.name.cmp(&other.target.name));
         updates

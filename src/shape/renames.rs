@@ -10,14 +10,11 @@ use crate::{
     state::{Ask, Renames},
 };
 
-/// Where the target is missing, its history has to follow still.
+/// The histories get their new names even if the target is missing.
 pub(super) fn follow(actual: &Actual, desired: &TargetShape, diff: &mut Diff) -> Result<(), Problem> {
-    let names = actual.neighbours.names();
-    let added = [(&names.load_column, &desired.load_column), (&names.deleted_column, &desired.deleted_column)];
-    let added = added.into_iter().filter_map(|(old, new)| Some((old.clone()?, new.as_ref()?.name.clone())));
-    let added = added.filter(|(old, new)| old != new).collect_vec();
-
+    let added = of_added_columns(actual, desired);
     let copied = of_claimed_columns(actual, desired).into_iter().chain(of_columns_from_before(actual, desired));
+    // No column is renamed twice, and no two columns get the same name.
     let copied = copied.unique_by(|(old, _)| old.clone()).unique_by(|(_, new)| new.clone());
     let mut renames = Renames(copied.chain(added.clone()).collect());
     if let Some(target) = actual.target() {
@@ -40,7 +37,22 @@ pub(super) fn follow(actual: &Actual, desired: &TargetShape, diff: &mut Diff) ->
     Ok(())
 }
 
-/// Whichever of the job's databases goes first renames for all, even if it lacks the column.
+/// Lists the renames of the load column and of the mark.
+fn of_added_columns(actual: &Actual, desired: &TargetShape) -> Vec<(ColumnName, ColumnName)> {
+    let names = actual.neighbours.names();
+    let mut renames = Vec::new();
+    for (old, new) in [(&names.load_column, &desired.load_column), (&names.deleted_column, &desired.deleted_column)] {
+        if let (Some(old), Some(new)) = (old, new)
+            && *old != new.name
+        {
+            renames.push((old.clone(), new.name.clone()));
+        }
+    }
+    renames
+}
+
+/// Lists the renames of the columns that the job has copied before. Whichever of the job's databases goes first renames
+/// a column for all, even if that database lacks the column.
 fn of_claimed_columns(actual: &Actual, desired: &TargetShape) -> Vec<(ColumnName, ColumnName)> {
     let wanted_name = |source: &ColumnName| match desired.sources.get(source) {
         Some(as_spelled) => desired.shaping.target_name(as_spelled),
@@ -49,23 +61,28 @@ fn of_claimed_columns(actual: &Actual, desired: &TargetShape) -> Vec<(ColumnName
     let names = &actual.neighbours.names().columns;
     let mut renames = Vec::new();
     for (source, present) in names.iter().filter(|(source, present)| wanted_name(source) != **present) {
-        // Two source columns share one if a source has renamed its column, and `rename` carries on in the old one.
+        // Two source columns have the same target column if a source has renamed its column, and `rename` maps the new
+        // name to the old one. The first that is still copied decides, unless one of them wants the present name.
         let copied = names.iter().filter(|(other, name)| *name == present && desired.sources.contains(*other));
         let copied = copied.map(|(other, _)| other).collect_vec();
-        let has_the_say = match copied.first() {
+        let decides_the_name = match copied.first() {
             Some(&first) => first == source && copied.iter().all(|other| wanted_name(other) != *present),
             None => actual.neighbours.has_many_databases(),
         };
-        if has_the_say {
+        if decides_the_name {
             renames.push((present.clone(), wanted_name(source)));
         }
     }
     renames
 }
 
-/// In a target that is new to us, a column under the source's name is that column, unless the target has both names or needs both.
+/// Lists the renames in a target that we meet for the first time. A column there that has a source column's name is
+/// taken for that column, unless the target has the new name too, or needs the old name for another column.
 fn of_columns_from_before(actual: &Actual, desired: &TargetShape) -> Vec<(ColumnName, ColumnName)> {
-    let Some(target) = actual.target().filter(|_| actual.earlier.is_none()) else { return Vec::new() };
+    let Some(target) = actual.target() else { return Vec::new() };
+    if actual.earlier.is_some() {
+        return Vec::new();
+    }
     let is_needed = |name: &ColumnName| desired.columns.iter().any(|column| *name == column.wanted.def.name);
     let mut renames = Vec::new();
     for column in &desired.columns {
@@ -89,11 +106,12 @@ fn possible(renames: &Renames, table: &Table) -> Renames {
 
 fn rename(table: &mut Table, renames: &Renames, changes: &mut ShapeChanges) {
     let mut steps = renames.0.clone();
-    // Columns may trade names, so all step aside first.
+    // Columns may trade names. Then each gets a temporary name first.
     if renames.0.iter().any(|(_, new)| renames.of(new).is_some()) {
-        let aside = |i| ColumnName::from(format!("stagecopy rename {i}"));
-        let first = renames.0.iter().enumerate().map(|(i, (old, _))| (old.clone(), aside(i)));
-        steps = first.chain(renames.0.iter().enumerate().map(|(i, (_, new))| (aside(i), new.clone()))).collect_vec();
+        let temporary = |i| ColumnName::from(format!("stagecopy rename {i}"));
+        let to_temporary = renames.0.iter().enumerate().map(|(i, (old, _))| (old.clone(), temporary(i)));
+        let to_new = renames.0.iter().enumerate().map(|(i, (_, new))| (temporary(i), new.clone()));
+        steps = to_temporary.chain(to_new).collect_vec();
     }
     for (old, new) in steps {
         let old = table.column(&old).expect("the rename is possible").def.name.clone();

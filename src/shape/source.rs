@@ -17,8 +17,8 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// `earlier` is the last run's layout, under the names that the columns of `target` have now. Also returns remarks
-    /// on the indexes that no target can have.
+    /// Returns the shape, and remarks on the indexes that no target can have. `earlier` is the last run's layout, under
+    /// the present names of the columns of `target`.
     pub fn shape(
         &self,
         settings: &Settings,
@@ -64,10 +64,11 @@ impl Source<'_> {
         indexes
     }
 
-    /// The target's key stands for the source's. That is so even if it descends, since an index can be read backwards.
+    /// Says whether the target's key does the work of this index. That holds even for a primary key that descends in
+    /// all its columns, since an index can be read backwards.
     fn is_the_key(&self, index: &Index) -> bool {
         let directions = || index.def.keys.iter().map(|(_, descends)| *descends);
-        let has_its_order = !directions().contains(&true) || index.primary && directions().all_equal();
+        let has_its_order = !directions().contains(&true) || (index.primary && directions().all_equal());
         index.has_key(self.key) && has_its_order && !index.filtered && index.def.included.is_empty()
     }
 
@@ -96,8 +97,9 @@ pub(super) fn left_out(index: &str, why: &str) -> String {
     format!("the index {index} is left out, since {why}")
 }
 
-/// Lists the distinct shapes of a job's databases, by the first database that has each. `own` is the shape of `database`,
-/// `others` are the holders among the other databases, and `recorded` are the shapes that the target's record has.
+/// Lists the distinct shapes of a job's databases, in the order of the first database that has each. `own` is the shape
+/// of `database`, `others` say which shapes the other databases have, and `recorded` are the shapes in the target's
+/// record.
 pub fn ordered_shapes(
     own: &SourceShape,
     database: &str,
@@ -106,8 +108,13 @@ pub fn ordered_shapes(
 ) -> Vec<SourceShape> {
     let this = ShapeHolder { is_retired: false, database: database.to_lowercase(), shape: own.id.clone() };
     let find = |id: &ShapeId| recorded.iter().chain([own]).find(|shape| shape.id == *id);
-    let holders = others.iter().chain([&this]).sorted();
-    let known = holders.filter_map(|holder| Some((holder, find(&holder.shape).or_else(|| find(&ShapeId::default()))?)));
-    let distinct = known.unique_by(|(_, shape)| &shape.id.0);
-    distinct.map(|(holder, shape)| SourceShape { is_retired: holder.is_retired, ..shape.clone() }).collect()
+    let mut shapes: Vec<SourceShape> = Vec::new();
+    for holder in others.iter().chain([&this]).sorted() {
+        // The shape with the default id stands in for any that the record lacks.
+        let Some(shape) = find(&holder.shape).or_else(|| find(&ShapeId::default())) else { continue };
+        if shapes.iter().all(|listed| listed.id != shape.id) {
+            shapes.push(SourceShape { is_retired: holder.is_retired, ..shape.clone() });
+        }
+    }
+    shapes
 }

@@ -13,22 +13,33 @@ use crate::{
 #[derive(Debug, Clone, PartialEq)]
 pub struct RecordVersion {
     pub place: RecordPlace,
-    /// It rises with each change to the table's columns, key or views. A plan of another version must not write a row.
+    /// The version rises with each change to the table's columns, key or views. A plan that was made from another
+    /// version must not write a row.
     pub version: i64,
-    /// It rises with those, with each build, and with each change to the record.
+    /// The revision rises with the version, with each build, and with each change to the record.
     pub revision: i64,
 }
 
+/// The record of one target, as a run has read it.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Held {
+pub(super) struct StoredRecord {
     pub table: ObjectName,
     pub record: Record,
-    /// It is `None` if the record has no row yet.
+    /// This is `None` if the record has no row yet.
     pub version: Option<RecordVersion>,
-    /// Some of its claims stand elsewhere than in that row, as they do in earlier formats.
+    /// Some claims were read from elsewhere than the record's row, such as the properties of earlier formats.
     pub is_scattered: bool,
-    /// This says why its row cannot be read.
+    /// This says why the record's row cannot be read.
     pub problem: Option<Problem>,
+}
+
+impl StoredRecord {
+    pub fn refuse_if_unreadable(&self) -> Result<(), Problem> {
+        match &self.problem {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -58,13 +69,13 @@ impl RecordUpdate {
     pub(super) fn new(
         catalog: &Catalog,
         target: &ObjectName,
-        held: Option<&Held>,
+        stored: Option<&StoredRecord>,
         record: Record,
         owner: &Owner,
         history: Option<&ObjectName>,
     ) -> Self {
-        let earlier = held.and_then(|held| held.version.clone());
-        let table = |name: &ObjectName, history_of: Option<&ObjectName>| {
+        let earlier = stored.and_then(|stored| stored.version.clone());
+        let claimed_table = |name: &ObjectName, history_of: Option<&ObjectName>| {
             let table = catalog.table(name);
             let is_right = |property: &Property| {
                 property.record.is_some()
@@ -72,18 +83,19 @@ impl RecordUpdate {
                     && property.history_of().map(|of| of.folded()) == history_of.map(ObjectName::folded)
                     && record.claims.iter().any(|claim| claim.owner.is(&property.owner()))
             };
+            let is_up_to_date = table.is_some_and(|table| matches!(&Property::on(table)[..], [only] if is_right(only)));
             ClaimedTable {
                 name: name.clone(),
                 exists: table.is_some(),
                 properties: table.map(|table| table.properties.clone()).unwrap_or_default(),
-                is_outdated: !table.is_some_and(|table| matches!(&Property::on(table)[..], [only] if is_right(only))),
+                is_outdated: !is_up_to_date,
             }
         };
         Self {
-            has_changed: held.is_none_or(|held| held.is_scattered || held.record != record),
+            has_changed: stored.is_none_or(|stored| stored.is_scattered || stored.record != record),
             claim: record.claims.iter().find(|claim| claim.owner.is(owner)).expect("the owner has a claim").clone(),
-            target: table(target, None),
-            history: history.map(|history| table(history, Some(target))),
+            target: claimed_table(target, None),
+            history: history.map(|history| claimed_table(history, Some(target))),
             earlier,
             record,
         }

@@ -11,20 +11,20 @@ use crate::{
 pub fn map_to_wire(source: ColumnDef, target: ColumnDef, database: &Database) -> ColumnMapping {
     use SqlType::*;
     let code_page = database.code_page;
-    // Its length in bytes is declared as a length in characters, which must stay within 4,000.
+    // The driver declares an `nchar`'s length in bytes as its length in characters, which must stay within 4,000.
     let unicode = |size: Size| NChar(if size.limit().is_some_and(|n| n <= 2000) { size } else { Size::Max });
     let wire = match target.ty.clone() {
         // The driver reads money as a float.
         Money => Decimal(19, 4),
         SmallMoney if !database.dialect.bulk_loads_smallmoney() => Decimal(19, 4),
         SmallMoney => Decimal(10, 4),
-        // It counts the zero before the point, which here would take a longer encoding.
+        // The driver counts the zero before the point as a digit, which at these precisions takes a longer encoding.
         Decimal(p, s) | Numeric(p, s) if p == s && matches!(p, 9 | 19 | 28) => Decimal(p + 1, s),
         SmallDateTime => DateTime,
         Time(_) | DateTimeOffset(_) if !database.dialect.bulk_loads_times() => NChar(Size::Var(40)),
         Time(_) => Time(7),
         DateTimeOffset(_) => DateTimeOffset(7),
-        // It declares no collation, so the server reads the bytes in the database's code page.
+        // The driver declares no collation, so the server reads the bytes in the database's code page.
         // Only the single-byte Windows pages are sure to encode back to the same bytes.
         Char(size)
             if size != Size::Legacy
@@ -34,7 +34,7 @@ pub fn map_to_wire(source: ColumnDef, target: ColumnDef, database: &Database) ->
             Char(size)
         }
         Char(size) => unicode(size.limit().map_or(Size::Max, Size::Var)),
-        // As (max) it would be handled off the row, which is slower by half.
+        // As (max), such a value would be handled off the row, which is slower by half.
         NChar(Size::Var(n @ 2001..) | Size::Fixed(n @ 2001..)) if database.dialect.casts_text_to_bytes() => {
             Binary(Size::Var(2 * n))
         }
@@ -47,11 +47,12 @@ pub fn map_to_wire(source: ColumnDef, target: ColumnDef, database: &Database) ->
     ColumnMapping { source, target, wire }
 }
 
-/// A key has to match to the last digit, also on a server that bends times in a bulk load.
+/// A key has to match to the last digit, also on a server whose bulk loads do not keep times exact.
 pub fn fit_key(mapping: &mut TableMapping, database: &Database) {
-    for &c in &mapping.key {
-        if mapping.columns[c].wire == SqlType::DateTime && !database.dialect.bulk_loads_times() {
-            mapping.columns[c].wire = SqlType::DateTime2(3);
+    for &position in &mapping.key {
+        let column = &mut mapping.columns[position];
+        if column.wire == SqlType::DateTime && !database.dialect.bulk_loads_times() {
+            column.wire = SqlType::DateTime2(3);
         }
     }
 }
