@@ -27,16 +27,16 @@ pub struct ControlRow {
     pub switched_off: bool,
     /// When we added the row, in the target's local time. It is `None` for a row of another tool.
     pub registered: Option<NaiveDateTime>,
-    /// What an adopted row is current to, in the source's local time.
+    /// A row of another tool is current to this time, which is in the source's local time.
     pub processed_to: Option<NaiveDateTime>,
     pub source: Option<SourceIdentity>,
     pub state: Option<State>,
     pub current_to: Option<Time>,
     /// This is the start of the last run that the table was part of.
     pub last_run: Option<Time>,
-    /// That run has not written its result.
+    /// That run has not written its result: it is still under way, or was killed.
     pub is_held: bool,
-    /// It is set if `reload` has asked for a compare, and lists what the user has accepted.
+    /// This is set if `reload` has asked for a compare, and lists the hazards that the user has accepted.
     pub reload: Option<Vec<String>>,
     /// This is when a run last began on the table without making it current.
     pub last_turn: Option<Time>,
@@ -44,7 +44,7 @@ pub struct ControlRow {
     pub last_outcome: Option<String>,
     pub last_error: Option<String>,
     pub notes: Vec<String>,
-    /// Why the row cannot be used. That fails its table, and no other.
+    /// This says why the row cannot be used. The damage fails the row's own table, and no other.
     pub damage: Option<Problem>,
     /// The damage lies in the JSON, which `reload` takes away.
     pub is_mendable: bool,
@@ -55,26 +55,32 @@ impl ControlRow {
         self.source.as_ref().is_none_or(|stored| stored.is(source))
     }
 
-    /// Says whether its last run has ended, and left nothing undone.
+    /// Says whether the table's last run has ended, and left nothing undone.
     pub fn is_settled(&self) -> bool {
         matches!(self.last_outcome.as_deref(), Some("ok" | "waiting")) && !self.is_held && self.reload.is_none()
     }
 
-    /// Says whether its last run left it alone, because of `every`.
+    /// Says whether the last run left the table alone, because of `every`.
     pub fn has_waited(&self) -> bool {
         self.last_outcome.as_deref() == Some("waiting") && !self.is_held
     }
 
-    /// Says whether `forget` has begun on it. Its rows and its history are then no longer whole.
+    /// Says whether `forget` has begun on the table. Its rows and its history are then incomplete.
     pub fn is_half_forgotten(&self) -> bool {
         self.last_outcome.as_deref() == Some("forgetting")
     }
 
-    /// A table that failed has had its turn.
+    /// Lists the work that the last run had no time for. A table that failed has had its turn, and one that waited
+    /// needed none.
     pub fn passed_over(&self) -> Vec<Work> {
         let has_failed = self.last_outcome.as_deref() == Some("failed") && !self.is_held;
-        let last = self.state.as_ref().zip(self.last_run).filter(|_| !has_failed && !self.has_waited());
-        last.map(|(state, then)| state.passed_over(then)).unwrap_or_default()
+        if has_failed || self.has_waited() {
+            return Vec::new();
+        }
+        match (&self.state, self.last_run) {
+            (Some(state), Some(last_run)) => state.passed_over(last_run),
+            _ => Vec::new(),
+        }
     }
 
     /// The stored state, if it describes this target.
@@ -89,23 +95,24 @@ pub struct ControlRows {
     /// The job has one source now, and has copied these databases too without having retired them.
     pub databases_left_behind: Vec<String>,
     rows: Vec<ControlRow>,
-    /// Places in `rows`, by name in lower case.
-    places: HashMap<ObjectName, Vec<usize>>,
+    /// These are positions in `rows`, by the table's name in lower case.
+    positions: HashMap<ObjectName, Vec<usize>>,
 }
 
 impl ControlRows {
     pub fn new(table: ObjectName, rows: Vec<ControlRow>) -> Self {
-        let places = rows.iter().enumerate().map(|(i, row)| (row.name.folded(), i)).into_group_map();
-        Self { table, databases_left_behind: Vec::new(), rows, places }
+        let positions = rows.iter().enumerate().map(|(i, row)| (row.name.folded(), i)).into_group_map();
+        Self { table, databases_left_behind: Vec::new(), rows, positions }
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, ControlRow> {
         self.rows.iter()
     }
 
-    /// The row of a source table. A row that is switched off gives way to one that is on, and a new one to one with a state.
+    /// Finds the row of a source table. Among several, it prefers one with the exact spelling, then one that is not
+    /// switched off, and then one that has a state.
     pub fn find(&self, name: &ObjectName) -> Option<&ControlRow> {
-        let rows = self.places.get(&name.folded())?.iter().map(|&i| &self.rows[i]);
+        let rows = self.positions.get(&name.folded())?.iter().map(|&i| &self.rows[i]);
         rows.min_by_key(|row| (row.name != *name, row.switched_off, row.state.is_none()))
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 
-/// One cut may be bad luck.
+/// A step is given up only after its second cut-off, since one may be bad luck.
 const CUTS_TO_GIVE_UP: u32 = 2;
 const TRIED_AGAIN_AFTER: TimeDelta = TimeDelta::hours(24);
 
@@ -25,21 +25,26 @@ pub enum Indivisible {
     Tail,
 }
 
-/// It counts only the attempts that had most of a run.
+/// How often a step has been cut off. Only the attempts that had most of a run's time count.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct CutOffs {
     step: Indivisible,
     count: u32,
+    /// This is the start of the run in which the step was last cut off.
     last: Time,
+    /// This was the time limit of the first cut-off. A longer limit starts the count anew.
     limit_seconds: u64,
 }
 
 impl CutOffs {
-    /// Takes in that the step was cut off in the run that began at `now`, under this time limit.
+    /// Records that the step was cut off in the run that began at `now`, under this time limit.
     pub fn and_another(earlier: Option<Self>, step: Indivisible, now: Time, limit: Duration) -> Self {
-        let earlier = earlier.filter(|earlier| earlier.applies_to(step, limit));
-        let limit_seconds = earlier.map_or(limit.as_secs(), |earlier| earlier.limit_seconds);
-        Self { step, count: earlier.map_or(1, |earlier| earlier.count.saturating_add(1)), last: now, limit_seconds }
+        match earlier {
+            Some(earlier) if earlier.applies_to(step, limit) => {
+                Self { count: earlier.count.saturating_add(1), last: now, ..earlier }
+            }
+            _ => Self { step, count: 1, last: now, limit_seconds: limit.as_secs() },
+        }
     }
 
     /// Says whether another attempt would only waste the run that began at `now`.

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::{Sweep, Time};
 use crate::sql::{Key, KeyRange, Stuck};
 
-/// Keys are listed up to this much text. Beyond it only their range is kept, and compared again.
+/// Keys are listed up to this many bytes of text. Beyond that only their range is kept, and is compared again.
 const LISTED_BYTES: usize = 100_000;
-/// While deletes wait for those of other tables, later ones join the last of so many sets.
+/// Sets pile up while deletes wait for those of other tables. Once there are this many, later finds join the last set.
 const MAX_SETS: usize = 16;
+/// This many keys are kept as a sample for messages, if there are too many to list.
+const SAMPLE_KEYS: usize = 6;
 
 /// Keys that only the target has, as one chunk of a pass finds them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,7 @@ pub struct Finds {
     pub rows: u64,
     /// These are all of the keys, or else the first few.
     pub keys: Vec<Key>,
+    /// This is the size of all keys as text. It is over `LISTED_BYTES` whenever `keys` is not the whole list.
     bytes: usize,
 }
 
@@ -39,7 +42,7 @@ impl Finds {
 
     fn shorten(&mut self) {
         if !self.are_listed() {
-            self.keys.truncate(6);
+            self.keys.truncate(SAMPLE_KEYS);
         }
     }
 
@@ -47,17 +50,19 @@ impl Finds {
         self.bytes <= LISTED_BYTES
     }
 
+    /// Returns finds of which only the number is known.
     pub(super) fn counted(rows: u64) -> Self {
         Self { rows, keys: Vec::new(), bytes: LISTED_BYTES + 1 }
     }
 }
 
+/// What has found a set of deletes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Finder {
     Changes,
     Sweep(Sweep),
-    /// Deleted rows are no longer to be marked, so those that are have to go.
+    /// `deletes` has changed to "mirror", so the rows that are marked as deleted have to go.
     Marks,
 }
 
@@ -66,6 +71,7 @@ pub(super) enum Finder {
 pub struct Found {
     pub(super) finder: Finder,
     pub(super) pass_began: Time,
+    /// This is the start of the run that found them.
     pub(super) at: Time,
     /// Until these rows are gone, the table is current to no later time than this.
     pub(super) holds_at: Option<Time>,
@@ -82,10 +88,10 @@ impl Found {
     }
 }
 
-/// What `max_delete` measures against. It starts anew whenever the table's time moves on.
+/// What `max_delete` measures against. It starts anew whenever the time that the table is current to moves on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
-    /// New rows must not dilute the share of the deletes.
+    /// This many rows were inserted. They are left out of the table's size, so as not to dilute the deletes' share.
     pub gained: u64,
     /// This is the table's size, once a guard has had to count it.
     pub rows_before_deletes: Option<u64>,
@@ -95,7 +101,7 @@ pub struct Baseline {
 pub(super) struct PendingDeletes {
     /// The oldest come first.
     pub sets: Vec<Found>,
-    /// Some were refused. The source may get them back, so a new pass has to find them again.
+    /// A guard has refused some deletes. The source may get those rows back, so a new pass has to find them again.
     pub were_refused: bool,
     pub baseline: Baseline,
 }
@@ -104,19 +110,22 @@ impl PendingDeletes {
     pub fn add(&mut self, mut found: Found) {
         let is_full = self.sets.len() >= MAX_SETS;
         let listed = self.sets.iter().filter(|set| set.finds.are_listed());
-        let listed: usize = listed.map(|set| set.finds.bytes).sum();
+        let listed_bytes: usize = listed.map(|set| set.finds.bytes).sum();
         match self.sets.last_mut().filter(|last| !last.is_marked_rows() && !found.is_marked_rows()) {
             Some(last) if (last.finder, last.pass_began, last.at) == (found.finder, found.pass_began, found.at) => {
+                // A range that is open at its end stays open.
                 last.range.through = last.range.through.take().and(found.range.through);
                 last.finds.append(found.finds);
             }
             Some(last) if is_full => {
-                (last.at, last.range, last.is_all) = (found.at, KeyRange::default(), false);
+                last.at = found.at;
+                last.range = KeyRange::default();
+                last.is_all = false;
                 last.finds.append(found.finds);
             }
             _ => {
                 // The state is saved with every chunk, so all lists together have to stay short.
-                if listed > LISTED_BYTES {
+                if listed_bytes > LISTED_BYTES {
                     found.finds = Finds::counted(found.finds.rows);
                 }
                 self.sets.push(found);
@@ -124,7 +133,7 @@ impl PendingDeletes {
         }
     }
 
-    /// Keeps only the range of each set that lists more than so many keys.
+    /// Keeps only the range of each set that lists more than this many keys.
     pub fn list_at_most(&mut self, keys: usize) {
         for set in self.sets.iter_mut().filter(|set| set.finds.are_listed() && set.finds.keys.len() > keys) {
             set.finds.bytes = LISTED_BYTES + 1;
@@ -139,8 +148,11 @@ impl PendingDeletes {
     /// Notes that a pass has seen every key in one run.
     pub fn found_all(&mut self, finder: Finder, now: Time) {
         let is_alone = self.sets.len() == 1;
-        let own = self.sets.iter_mut().filter(|set| set.finder == finder && set.pass_began == now);
-        own.for_each(|set| set.is_all = is_alone);
+        for set in &mut self.sets {
+            if set.finder == finder && set.pass_began == now {
+                set.is_all = is_alone;
+            }
+        }
     }
 
     /// Takes rows off the oldest set: those up to a key, or with `None` all of them.
@@ -153,7 +165,7 @@ impl PendingDeletes {
         self.sets[0].range.advance(key)
     }
 
-    /// No pass would find the marked rows again, so they stay.
+    /// Forgets the deletes that a pass can find again. No pass would find the marked rows, so their set stays.
     pub fn discard(&mut self) {
         self.sets.retain(Found::is_marked_rows);
     }

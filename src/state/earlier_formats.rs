@@ -43,6 +43,7 @@ struct Round {
     compared: u64,
 }
 
+/// Returns the pass of a round that is under way.
 fn pass(round: Option<Round>) -> Option<Pass> {
     let Round { after, round_began, compared } = round.filter(|round| round.after.is_some())?;
     Some(Pass { began: round_began, rest: KeyRange::after(after), compared, is_outdated: false })
@@ -60,12 +61,13 @@ impl From<EarlierState> for State {
             finds: Finds::counted(rows),
             is_all: false,
         });
-        let life = match old.position.map(|watermark| ChangeCursor {
+        let changes = old.position.map(|watermark| ChangeCursor {
             watermark,
             window: old.window,
             append: old.append,
             last_rows: 0,
-        }) {
+        });
+        let life = match changes {
             None => Life::Empty,
             Some(changes) if !old.load.is_empty() => Life::Loading { changes, rest: old.load },
             Some(changes) if old.compare.is_some() => {
@@ -73,8 +75,9 @@ impl From<EarlierState> for State {
             }
             Some(changes) => {
                 let audit = Passes::new(old.audit.as_ref().map(|round| round.round_began), pass(old.audit));
-                let checked = old.keys_checked.and(old.key_check.as_ref().map(|round| round.round_began));
-                let mut keys = Passes::new(checked.or(old.keys_checked), pass(old.key_check));
+                let round_began = old.key_check.as_ref().map(|round| round.round_began);
+                let checked_to = old.keys_checked.map(|checked| round_began.unwrap_or(checked));
+                let mut keys = Passes::new(checked_to, pass(old.key_check));
                 if old.keys_checked.is_none() {
                     keys.owe();
                 }

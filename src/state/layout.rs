@@ -1,4 +1,4 @@
-//! What a target was made from, as of the last run. The next one compares its plan with this.
+//! What a target was made from, as of the last run. The next run compares its plan with that.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use crate::{
     sql::{ColumnName, Constants, Key, Literal, ObjectName},
 };
 
-/// It has the names that the target's columns had in that run, and says which source column each stands for. The target's
-/// record has their present names, so a rename changes no layout.
+/// A layout has the names that the target's columns had in the last run, and says which source column each stands for.
+/// The target's record has their present names, so a rename by another job or database changes no layout.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Layout {
@@ -37,11 +37,11 @@ pub struct Layout {
     pub history_range: HistoryRange,
     #[serde(skip_serializing_if = "Reporting::is_empty")]
     pub reporting: Reporting,
-    /// Only format 4 has it. See [`Claim::resolve`](super::Claim::resolve).
+    /// Only format 4 counted the renames that a layout had followed. See [`Claim::resolve`](super::Claim::resolve).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renames_followed: Option<usize>,
-    /// This is a hash of the retired databases, and of their columns that have an expression now. Their plain values have
-    /// been seen to, so no run has to look for those again.
+    /// This is a hash of the retired databases, and of those of their columns that have an expression. The plain values
+    /// in those columns have been dealt with, so no run has to look for them again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub masked_in_retired: Option<String>,
 }
@@ -50,7 +50,7 @@ impl Layout {
     /// Lists the target's columns that the job has written.
     pub fn own_columns(&self) -> impl Iterator<Item = &ColumnName> {
         let Shaping { constants, load_column, idle_load_column, deleted_column, .. } = &self.shaping;
-        let added = constants.keys().chain([load_column, idle_load_column, deleted_column].into_iter().flatten());
+        let added = constants.keys().chain(load_column).chain(idle_load_column).chain(deleted_column);
         self.columns.iter().chain(&self.left_columns).chain(added)
     }
 
@@ -59,14 +59,14 @@ impl Layout {
         Some(self.source.as_ref()?.key.iter().map(|name| self.shaping.target_name(&name.into())).collect())
     }
 
-    /// Takes in that columns of the target have new names.
+    /// Records that columns of the target have new names.
     pub fn follow(&mut self, renames: &Renames) {
         for name in self.columns.iter().chain(&self.left_columns).filter(|name| renames.of(name).is_some()) {
             let source = ColumnName::lower(&self.shaping.source_name(name));
             self.shaping.renamed.entry(source).or_insert_with(|| name.clone());
         }
         let Shaping { renamed, load_column, idle_load_column, deleted_column, .. } = &mut self.shaping;
-        let added = [load_column, idle_load_column, deleted_column].into_iter().flatten();
+        let added = load_column.iter_mut().chain(idle_load_column).chain(deleted_column);
         for name in self.columns.iter_mut().chain(&mut self.left_columns).chain(renamed.values_mut()).chain(added) {
             *name = renames.new_name(name);
         }
@@ -86,7 +86,8 @@ pub struct SourceTable {
     /// The ids of the columns that are read, and of those that are excluded.
     pub read: BTreeMap<String, i64>,
     pub excluded: BTreeMap<String, i64>,
-    /// Other tables have had its name. They are listed only if something of it is withheld, the latest first.
+    /// These are the ids of earlier tables of this name, the latest first. They are listed only if the settings keep
+    /// something of the table from being copied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_objects: Vec<i64>,
 }
@@ -104,7 +105,7 @@ impl SourceTable {
 #[serde(default)]
 pub struct Shaping {
     pub renamed: BTreeMap<ColumnName, ColumnName>,
-    /// Only a hash of each is stored, since its text may hold a secret salt.
+    /// Only a hash of each expression is stored, since its text may hold a secret salt.
     pub expressions: BTreeMap<ColumnName, String>,
     /// These columns are no longer copied, and their last values were computed.
     pub idle_expressions: BTreeMap<ColumnName, String>,
@@ -112,7 +113,7 @@ pub struct Shaping {
     pub load_column: Option<ColumnName>,
     /// The load column is switched off, and the target still has it.
     pub idle_load_column: Option<ColumnName>,
-    /// These two stay set when they are switched off, because the target still has marks and versions.
+    /// This and `history` stay set when they are switched off, because the target still has marks and versions.
     pub deleted_column: Option<ColumnName>,
     pub history: Option<String>,
 }
@@ -169,7 +170,7 @@ impl Shaping {
         self.renamed.iter().find(|(_, new)| *new == target).map_or(target, |(name, _)| name).clone()
     }
 
-    /// The lines that it adds to a table's fingerprint. A plain table has none.
+    /// Returns the lines that the shaping adds to a table's fingerprint. A plain table has none.
     pub fn fingerprint(&self) -> impl Iterator<Item = String> {
         let renamed = self.renamed.iter().map(|(name, new)| format!("{name} as {}", new.to_lowercase()));
         let computed = self.expressions.iter().map(|(name, hash)| format!("{name} from {hash}"));
@@ -177,7 +178,7 @@ impl Shaping {
     }
 }
 
-/// What the history can vouch for.
+/// The loads as of which the table can be read from its history.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HistoryRange {
@@ -200,41 +201,10 @@ impl HistoryRange {
     }
 }
 
-/// A row that the target had in a load. If it is gone, and no later delete is on record, it was not we who took it.
+/// A row that the target had in a load. If the row is gone, and the history has no later delete of it, somebody else
+/// has taken it out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SentinelRow {
     pub key: Key,
     pub load: i64,
-}
-
-/// A pass that sets one column in the job's rows, of the target or of a history.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Fill {
-    pub table: String,
-    pub column: ColumnName,
-    pub with: Filling,
-    pub after: Option<Key>,
-    /// If it is set, the rows are those of a retired database, which has these constants.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub of_retired: Option<Constants>,
-}
-
-impl Fill {
-    pub fn new(table: &ObjectName, column: &ColumnName, with: Filling) -> Self {
-        Self { table: table.quoted(), column: column.clone(), with, after: None, of_retired: None }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Filling {
-    /// The rows that have no value get the constant's.
-    Constant,
-    /// The rows from before the column count as load 1, so a consumer that starts from 0 reads them.
-    FirstLoad,
-    /// Any row may have changed while the column was not kept up.
-    ThisLoad,
-    /// Only the rows whose load cannot be one of ours get this one.
-    ThisLoadIfForeign,
-    Null,
 }

@@ -8,7 +8,7 @@
 //!     '----------------------+--------------------+---> Comparing
 //! ```
 //!
-//! Any of them becomes `Empty` when its target is found so. A table whose rows are replaced whole goes
+//! Any state becomes `Empty` when a run finds no rows in the target. A table whose rows are replaced whole goes
 //! from `Empty` or `Comparing` to `Following` in one step, `replaced`.
 
 use std::collections::BTreeMap;
@@ -32,14 +32,14 @@ use crate::{
 pub struct State {
     #[serde(flatten)]
     pub(super) layout: Layout,
-    /// It is `None` until a run has admitted the table.
+    /// This is `None` until a run has admitted the table.
     pub(super) rules: Option<Rules>,
     pub(super) life: Life,
     /// These come before all other work, since every write relies on their columns.
     pub(super) fills: Vec<Fill>,
     pub(super) deletes: PendingDeletes,
     pub(super) builds: Builds,
-    /// The history may still have versions that this load or an earlier one has ended, and they have to go.
+    /// Pruning is owed: the history may still have versions that this load or an earlier one has ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) prunes_through: Option<i64>,
     #[serde(default, skip_serializing_if = "LoadTimes::is_empty")]
@@ -50,7 +50,8 @@ pub struct State {
     pub(super) rows: u64,
     /// This is the last run in which each kind of work had a turn.
     pub(super) turns: BTreeMap<Work, Time>,
-    /// It has a column of its own, for people to read.
+    /// The table was current to this time when the state was stored. The control row has a column for it, for people to
+    /// read, so it is not in the JSON.
     #[serde(skip)]
     pub(super) was_current_to: Option<Time>,
 }
@@ -65,7 +66,7 @@ pub(super) enum Life {
     Loading { changes: ChangeCursor, rest: Vec<KeyRange> },
     /// Rows may be missing that no change would bring, so all are compared. Changes are copied meanwhile.
     Comparing { changes: ChangeCursor, compare: Passes },
-    /// The target has every row as of the watermark, but for what only the two sweeps can find.
+    /// The target has every row as of the watermark, except for what only the key check and the audit can find.
     Following { changes: ChangeCursor, keys: Passes, audit: Passes },
 }
 
@@ -74,7 +75,7 @@ pub(super) struct ChangeCursor {
     pub watermark: Watermark,
     pub window: Option<Window>,
     pub append: AppendMarks,
-    /// The last pass has read so many rows, which the overlap of the next may hold again.
+    /// The last window had this many rows. The overlap of the next window may hold them again.
     #[serde(default)]
     pub last_rows: u64,
 }
@@ -86,11 +87,11 @@ pub struct Window {
     pub leads_to: Watermark,
     /// This was the target's highest key when the pass began.
     pub last_key: Option<Key>,
-    /// The pass has so many reads. Those before `part` are done, and `part` is done up to `after`.
+    /// The pass consists of this many reads. Those before `part` are done, and `part` is done up to `after`.
     pub parts: usize,
     pub part: usize,
     pub after: Option<Key>,
-    /// This counts the source's rows up to there, in a table with no key.
+    /// In a table with no key, this counts the source's rows that the pass has read so far.
     #[serde(default)]
     pub rows: u64,
 }
@@ -109,9 +110,9 @@ pub struct AppendMarks {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Builds {
     pub owed: usize,
-    /// The next one has had a whole run to itself, and did not end in it.
+    /// The next build has had a whole run to itself, and did not end in that run.
     pub outlasted_a_run: bool,
-    /// Readers have kept the next one from its lock, so it waits for another run.
+    /// Readers have kept the next build from getting its lock, so it waits for another run.
     #[serde(skip)]
     pub is_put_off: bool,
 }
@@ -212,12 +213,12 @@ impl State {
     }
 
     pub(super) fn changes(&self) -> Option<&ChangeCursor> {
-        let (Life::Loading { changes, .. } | Life::Comparing { changes, .. } | Life::Following { changes, .. }) =
-            &self.life
-        else {
-            return None;
-        };
-        Some(changes)
+        match &self.life {
+            Life::Loading { changes, .. } | Life::Comparing { changes, .. } | Life::Following { changes, .. } => {
+                Some(changes)
+            }
+            Life::Empty => None,
+        }
     }
 
     fn changes_mut(&mut self) -> &mut ChangeCursor {
@@ -261,16 +262,20 @@ impl State {
     /// changes, or of the last key check that its settings ask for if that is earlier. Either counts
     /// only once its deletes are made.
     pub fn current_to(&self) -> Option<Time> {
-        let held = self.deletes.sets.iter().map(|set| set.holds_at);
-        let now_known = held.fold(self.passes_reach(), Option::min);
+        // `None` is less than any time, so one set that holds the table at no time decides.
+        let held_at = self.deletes.sets.iter().map(|set| set.holds_at);
+        let reached = held_at.fold(self.time_of_passes(), Option::min);
         let latest = self.watermark().map_or(Time::MAX_UTC, |watermark| watermark.end);
-        now_known.max(self.was_current_to).map(|at| at.min(latest))
+        reached.max(self.was_current_to).map(|at| at.min(latest))
     }
 
-    fn passes_reach(&self) -> Option<Time> {
-        let is_sound = self.rules.is_some() && self.fills.is_empty() && !self.deletes.were_refused;
-        let keys = self.passes(Sweep::Keys).filter(|_| is_sound)?.good_until(self.pace(Sweep::Keys))?;
-        Some(keys.min(self.watermark()?.end))
+    /// Returns the time that the table would be current to if no delete were pending.
+    fn time_of_passes(&self) -> Option<Time> {
+        if self.rules.is_none() || !self.fills.is_empty() || self.deletes.were_refused {
+            return None;
+        }
+        let keys_checked_to = self.passes(Sweep::Keys)?.good_until(self.pace(Sweep::Keys))?;
+        Some(keys_checked_to.min(self.watermark()?.end))
     }
 }
 
@@ -299,7 +304,8 @@ impl State {
         let earlier = self.rules.replace(rules).unwrap_or(rules);
         self.layout = layout;
         if !rules.follows_deletes() {
-            (self.deletes.sets, self.deletes.were_refused) = (Vec::new(), false);
+            self.deletes.sets.clear();
+            self.deletes.were_refused = false;
         } else if !earlier.follows_deletes() {
             self.owes_key_check();
         }
@@ -311,16 +317,22 @@ impl State {
         }
         if let Life::Following { keys, audit, .. } = &mut self.life {
             audit.done_to.get_or_insert(now);
-            keys.is_owed &= rules.is_keyed;
+            if !rules.is_keyed {
+                keys.is_owed = false;
+            }
         }
     }
 
-    /// The plan or the source is another, so no cursor holds, and no row can be relied on. `watermark`
-    /// replaces one from which the changes cannot be told.
+    /// The plan or the source has changed, so no cursor holds, and no row can be relied on. `watermark` replaces the
+    /// stored one, if the changes cannot be found from that.
     pub fn starts_over(&mut self, watermark: Option<Watermark>) {
-        self.fills.iter_mut().for_each(|fill| fill.after = None);
+        for fill in &mut self.fills {
+            fill.after = None;
+        }
         self.deletes.discard();
-        self.deletes.sets.iter_mut().for_each(|set| set.range = KeyRange::default());
+        for set in &mut self.deletes.sets {
+            set.range = KeyRange::default();
+        }
         if let Some(&earlier) = self.watermark() {
             self.life =
                 Life::Comparing { changes: ChangeCursor::since(watermark.unwrap_or(earlier)), compare: Passes::owed() };
@@ -336,7 +348,9 @@ impl State {
                 self.life = Life::Comparing { changes: changes.clone(), compare: Passes::owed() }
             }
         }
-        watermark.into_iter().for_each(|watermark| *self.changes_mut() = ChangeCursor::since(watermark));
+        if let Some(watermark) = watermark {
+            *self.changes_mut() = ChangeCursor::since(watermark);
+        }
     }
 
     pub fn owes_key_check(&mut self) {
@@ -345,14 +359,16 @@ impl State {
         }
     }
 
-    /// The target no longer has what it was current to.
+    /// The target has lost values, so it is not current to any time until a compare has brought them back.
     pub fn lost_values(&mut self) {
         self.owes_compare(None);
         self.was_current_to = None;
-        self.deletes.sets.iter_mut().for_each(|set| set.holds_at = None);
+        for set in &mut self.deletes.sets {
+            set.holds_at = None;
+        }
     }
 
-    /// The job's constants now stand for other rows, which are as unknown as a target that is new to us.
+    /// The job's constants have changed. The rows that they stand for are as unknown as those of a new target.
     pub fn inherits(&mut self, has_rows: bool) {
         self.inherited = has_rows;
         self.lost_values();
@@ -375,11 +391,11 @@ impl State {
     pub fn owes_fills(&mut self, fills: &[Fill], is_possible: impl Fn(&Fill) -> bool) {
         self.fills.retain(is_possible);
         self.fills.extend_from_slice(fills);
-        // The rows are the job's only by their constants.
+        // The constants are filled first, since the other fills find the job's rows by them.
         self.fills.sort_by_key(|fill| fill.with != Filling::Constant);
     }
 
-    /// A build that has outlasted a run is tried again only in one that has no time limit.
+    /// A build that has outlasted a run is tried again only in a run that has no time limit.
     pub fn owes_builds(&mut self, owed: usize, has_time_limit: bool) {
         let outlasted_a_run = self.builds.outlasted_a_run && has_time_limit && owed > 0;
         self.builds = Builds { owed, outlasted_a_run, is_put_off: false };
@@ -390,17 +406,23 @@ impl State {
         self.builds = Builds::default();
     }
 
-    /// Takes in that the loads before `load` are over. Returns the last one that this state knows to have outlived `retention`.
+    /// Records that the loads before `load` are over. Returns the last load that this state knows to be older than
+    /// `retention`.
     pub fn expires_loads(&mut self, load: i64, now: Time, retention: TimeDelta) -> Option<i64> {
-        self.layout.history_range.first_load().and_then(|_| self.load_times.expire(load - 1, now, retention))
+        match self.layout.history_range {
+            HistoryRange::Kept { .. } => self.load_times.expire(load - 1, now, retention),
+            HistoryRange::Unknown | HistoryRange::NotKept => None,
+        }
     }
 
-    /// The past is given up before its versions go, so that no load is ever vouched for wrongly.
+    /// The history's range is shortened before any version is deleted, so that the range never has a load whose
+    /// versions are gone.
     pub fn owes_pruning(&mut self, through: Option<i64>) {
         match (&mut self.layout.history_range, through) {
             (HistoryRange::Kept { from_load, sentinel }, Some(through)) if through > *from_load => {
-                (*from_load, self.prunes_through) = (through, Some(through));
-                // The record of its delete may go too.
+                *from_load = through;
+                self.prunes_through = Some(through);
+                // The version that shows an older sentinel row's delete may be pruned too.
                 sentinel.take_if(|sentinel| sentinel.load < through);
             }
             (HistoryRange::Kept { .. }, Some(_)) => {}
@@ -415,9 +437,9 @@ impl State {
 
 /// The transitions of a run.
 impl State {
-    /// Takes in that the target has no live row of the job.
+    /// Records that the target has no live row of the job.
     pub fn found_no_rows(&mut self) {
-        // A load that has yet to commit a row keeps its ranges, which may have been dear to find.
+        // A first load that has yet to commit a row keeps its ranges, which may have been costly to find.
         if matches!(self.life, Life::Loading { .. }) && self.rows == 0 {
             return;
         }
@@ -425,16 +447,17 @@ impl State {
             self.lost_values();
         }
         self.deletes.discard();
-        (self.life, self.rows) = (Life::Empty, 0);
+        self.life = Life::Empty;
+        self.rows = 0;
     }
 
-    /// Takes in that the target has a live row of the job. `reached` is this run's watermark.
+    /// Records that the target has a live row of the job. `reached` is this run's watermark.
     pub fn found_rows(&mut self, reached: Watermark) {
         match &self.life {
             Life::Empty => {
                 self.life = Life::Comparing { changes: ChangeCursor::since(reached), compare: Passes::owed() }
             }
-            // Its compare is its pass over the changes.
+            // In mode `compare` the compare finds the changes, so no window would move the watermark.
             Life::Comparing { .. } | Life::Following { .. }
                 if self.rules().mode == Mode::Compare && self.rules().is_keyed =>
             {
@@ -450,21 +473,22 @@ impl State {
 
     /// Moves the cursor of the first fill, or with `None` ends it.
     pub fn filled_through(&mut self, key: Option<Key>) -> Result<(), Stuck> {
+        let Some(key) = key else {
+            self.fills.remove(0);
+            return Ok(());
+        };
         let mut rest = KeyRange::after(self.fills[0].after.take());
-        match key {
-            Some(key) => rest.advance(key).map(|()| self.fills[0].after = rest.after),
-            None => {
-                self.fills.remove(0);
-                Ok(())
-            }
-        }
+        rest.advance(key)?;
+        self.fills[0].after = rest.after;
+        Ok(())
     }
 
     /// The watermark is taken before a row is read, so that however late the load ends, the next
     /// window brings all that has changed behind its cursors.
     pub fn began_load(&mut self, watermark: Watermark, append: AppendMarks, ranges: Vec<KeyRange>) {
         self.life = Life::Loading { changes: ChangeCursor { append, ..ChangeCursor::since(watermark) }, rest: ranges };
-        (self.inherited, self.deletes.were_refused) = (false, false);
+        self.inherited = false;
+        self.deletes.were_refused = false;
     }
 
     pub fn loaded_through(&mut self, range: usize, key: Key, rows: u64) -> Result<(), Stuck> {
@@ -473,19 +497,20 @@ impl State {
         rest[range].advance(key)
     }
 
-    /// `reached` is this run's watermark.
+    /// Ends the first load. `reached` is this run's watermark.
     pub fn loaded(&mut self, reached: Watermark) {
         let changes = self.changes_mut().clone();
-        self.follows(changes.watermark.end, changes);
+        self.begin_following(changes.watermark.end, changes);
         self.found_rows(reached);
     }
 
-    /// Every row is as the source had it at this time or later.
-    fn follows(&mut self, as_of: Time, changes: ChangeCursor) {
+    /// Enters `Following`. Every row is as the source had it at `as_of` or later.
+    fn begin_following(&mut self, as_of: Time, changes: ChangeCursor) {
         self.life = Life::Following { changes, keys: Passes::done(as_of), audit: Passes::done(as_of) };
     }
 
-    /// Any part of its rows is a valid start for a table with no key, so its first load is a compare like any other.
+    /// Begins the first load of a table with no key. That is a compare like any other, since such a table can start
+    /// from any part of its rows.
     pub fn began_bag(&mut self, reached: Watermark) {
         if !self.is_loaded() {
             self.life = Life::Comparing { changes: ChangeCursor::since(reached), compare: Passes::owed() };
@@ -495,7 +520,7 @@ impl State {
 
     /// All rows were replaced in one transaction, or those of a table with no key were made equal.
     pub fn replaced(&mut self, reached: Watermark, rows: u64) {
-        self.follows(reached.end, ChangeCursor::since(reached));
+        self.begin_following(reached.end, ChangeCursor::since(reached));
         self.rows = rows;
         self.deletes.discard();
         self.deletes.were_refused = false;
@@ -507,7 +532,7 @@ impl State {
             return self.replaced(reached, rows);
         }
         let keys = self.passes(Sweep::Keys).cloned();
-        self.follows(reached.end, ChangeCursor::since(reached));
+        self.begin_following(reached.end, ChangeCursor::since(reached));
         self.rows = rows;
         *self.passes_mut(Sweep::Keys) = keys.unwrap_or_default();
         self.owes_key_check();
@@ -515,14 +540,15 @@ impl State {
 
     /// Both sides had the same rows, at some moment of the run that leads to this watermark.
     pub fn found_equal(&mut self, reached: Watermark, rows: u64) {
-        self.follows(reached.end, ChangeCursor { append: self.append_marks(), ..ChangeCursor::since(reached) });
-        (self.rows, self.deletes.were_refused) = (rows, false);
+        self.begin_following(reached.end, ChangeCursor { append: self.append_marks(), ..ChangeCursor::since(reached) });
+        self.rows = rows;
+        self.deletes.were_refused = false;
     }
 
     /// A table with no key was found equal as a whole, or made so.
     pub fn audited_whole(&mut self, now: Time) {
         let changes = self.changes_mut().clone();
-        self.follows(now, changes);
+        self.begin_following(now, changes);
     }
 
     /// Begins a pass over the changes, or goes on to one of its parts.
@@ -530,7 +556,7 @@ impl State {
         self.changes_mut().window = Some(window);
     }
 
-    /// Moves the window's cursor. `gone` are the keys up to there that it has found deleted.
+    /// Moves the window's cursor to `key`. `gone` are the keys up to there that the window has found deleted.
     pub fn copied_through(&mut self, key: Key, gone: Finds, now: Time) -> Result<(), Stuck> {
         let window = self.changes_mut().window.as_mut().expect("a window is under way");
         let began = window.leads_to.end;
@@ -545,7 +571,7 @@ impl State {
         self.deletes.found_all(Finder::Changes, now);
     }
 
-    /// Takes in how many rows the window that has just ended had.
+    /// Records the number of rows in the window that has just ended.
     pub fn had_in_window(&mut self, rows: u64) {
         self.changes_mut().last_rows = rows;
     }
@@ -555,7 +581,7 @@ impl State {
         self.passes_mut(sweep).take_up(budget, now)
     }
 
-    /// Takes in one chunk of a sweep, which ends at this key or with `None` at the last.
+    /// Records one chunk of a sweep. The chunk ends at this key, or with `None` at the end of the pass.
     pub fn compared_through(
         &mut self,
         sweep: Sweep,
@@ -565,7 +591,8 @@ impl State {
         now: Time,
     ) -> Result<(), Stuck> {
         let pass = self.passes_mut(sweep).pass.clone().expect("it was taken up");
-        // These rows went after this run's key check. Their children may not have been looked at since.
+        // If this run has checked the keys already, the rows that the audit misses were deleted after that. Their
+        // children may not have been looked at since, so these rows are left to the next key check.
         let is_for_the_next_check = sweep == Sweep::Audit && self.has_checked_keys(now);
         if !is_for_the_next_check {
             let range = KeyRange { after: pass.rest.after, through: key.clone().or(pass.rest.through) };
@@ -591,19 +618,21 @@ impl State {
         match (&mut self.life, sweep) {
             (Life::Comparing { changes, .. }, _) if !pass.is_outdated => {
                 let changes = changes.clone();
-                self.follows(pass.began, changes)
+                self.begin_following(pass.began, changes)
             }
             // An audit that fits into one run has been a key check as well.
             (Life::Following { keys, .. }, Sweep::Audit) if pass.began == now => *keys = Passes::done(now),
             (Life::Following { audit, .. }, Sweep::Compare) => *audit = Passes::done(pass.began),
             _ => {}
         }
-        self.deletes.were_refused &= self.passes_mut(Sweep::Keys).is_owed;
+        if !self.passes_mut(Sweep::Keys).is_owed {
+            self.deletes.were_refused = false;
+        }
     }
 
     fn add_deletes(&mut self, finder: Finder, pass_began: Time, at: Time, range: KeyRange, finds: Finds) {
         if (finds.rows > 0 || finder == Finder::Marks) && self.rules().follows_deletes() {
-            let holds_at = self.passes_reach();
+            let holds_at = self.time_of_passes();
             self.deletes.add(Found { finder, pass_began, at, holds_at, range, finds, is_all: false });
         }
     }
@@ -626,12 +655,12 @@ impl State {
         self.owes_key_check();
     }
 
-    /// The state goes with every chunk, so a link that needs smaller batches needs shorter lists too.
+    /// The state is sent with every chunk, so a link that needs smaller batches needs shorter lists of keys too.
     pub fn lists_at_most(&mut self, keys: usize) {
         self.deletes.list_at_most(keys);
     }
 
-    /// This is stored before a build that has the whole run to itself.
+    /// This is stored before a build that has the whole run to itself. [`Self::built`] takes it back if the build ends.
     pub fn tries_build(&mut self) {
         self.builds.outlasted_a_run = true;
     }
@@ -648,19 +677,26 @@ impl State {
         self.prunes_through = None;
     }
 
+    /// Makes this row the sentinel, if a history is kept.
     pub fn saw_row(&mut self, row: SentinelRow) {
         if let HistoryRange::Kept { sentinel, .. } = &mut self.layout.history_range {
             *sentinel = Some(row);
         }
     }
 
-    /// Takes in what the run has written, just before the state is stored. The run found the table current to `was`.
+    /// Records what the run has written, just before the state is stored. The run found the table current to `was`.
     pub fn checkpoint(&mut self, baseline: Baseline, was: Option<Time>) {
         let has_moved_on = self.deletes.sets.is_empty() && self.current_to() > was;
-        self.rows = self.rows.max(baseline.gained.min(1));
+        // A table that has gained rows must not count as empty, even if no pass has counted them.
+        if self.rows == 0 && baseline.gained > 0 {
+            self.rows = 1;
+        }
         self.deletes.baseline = if has_moved_on { Baseline::default() } else { baseline };
         self.was_current_to = self.current_to();
+        // Once all keys are checked and the deletes are made, every row of the target is known to be the source's.
         let has_seen_all = self.passes(Sweep::Keys).is_some_and(|keys| keys.done_to.is_some() && !keys.is_owed);
-        self.inherited &= !(has_seen_all && self.deletes.sets.is_empty() && self.rules().follows_deletes());
+        if has_seen_all && self.deletes.sets.is_empty() && self.rules().follows_deletes() {
+            self.inherited = false;
+        }
     }
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 
-/// So many times are kept for one period, so without the log a version stays up to a tenth longer than it has to.
+/// This many times are kept for one period of retention. So without the rows of `LoadWindowControl`, a version stays up
+/// to a tenth longer than it has to.
 const TIMES_IN_A_PERIOD: i32 = 10;
 
 /// Each is a load, and a time by which it had ended. The oldest comes first.
@@ -18,7 +19,7 @@ impl LoadTimes {
         self.0.is_empty()
     }
 
-    /// Takes in that `load` has ended by `now`. Returns the last load that has come to be older than `retention`.
+    /// Records that `load` has ended by `now`. Returns the last load that has become older than `retention`.
     pub fn expire(&mut self, load: i64, now: Time, retention: TimeDelta) -> Option<i64> {
         let expired = self.0.iter().take_while(|&&(_, ended)| now - ended > retention).count();
         let last_expired = self.0.drain(..expired).next_back().map(|(load, _)| load);

@@ -41,9 +41,9 @@ struct World {
     rng: Rng,
     now: Time,
     tables: Vec<Table>,
-    /// The run has time for so many more chunks.
+    /// The run has time for this many more chunks.
     budget: usize,
-    /// One chunk in so many fails, and is tried again from the stored state.
+    /// One chunk in this many fails, and is tried again from the stored state.
     fails_one_in: u32,
 }
 
@@ -76,9 +76,10 @@ impl Table {
         let mut gone = Finds::default();
         let keys = keys.filter(|&id| wanted(self, id)).collect_vec();
         for id in keys {
-            match self.source.get(&id) {
-                Some(&value) => _ = self.target.insert(id, value),
-                None => gone.extend(self.target.contains_key(&id).then(|| key(id))),
+            if let Some(&value) = self.source.get(&id) {
+                self.target.insert(id, value);
+            } else if self.target.contains_key(&id) {
+                gone.extend([key(id)]);
             }
         }
         gone
@@ -86,8 +87,10 @@ impl Table {
 
     /// A table that has to change keeps its stored state until the change is made.
     fn admit(&mut self, now: Time) -> Entry {
-        let last_run = self.last_run.replace(now).filter(|_| !self.has_waited);
-        let passed_over = last_run.map(|then| self.stored.passed_over(then)).unwrap_or_default();
+        let passed_over = match self.last_run.replace(now) {
+            Some(then) if !self.has_waited => self.stored.passed_over(then),
+            _ => Vec::new(),
+        };
         let mut state = self.stored.clone();
         if self.must_change {
             state.owes_fills(&[Fill::new(&ObjectName::default(), &"".into(), Filling::Null)], |_| true);
@@ -114,7 +117,7 @@ impl Table {
 
     /// Says whether the target lacks nothing that the source had done by this time.
     fn is_true_to(&self, time: Time) -> bool {
-        // A key check that has a period may be behind by so much.
+        // A key check that has a period may be behind by that period.
         let grace = self.rules.key_period().unwrap_or_default();
         let has_changes =
             self.source.iter().all(|(id, &changed)| changed > time || self.target.get(id) == Some(&changed));
@@ -146,7 +149,9 @@ impl World {
             for &parent in &parents {
                 tables[parent].relations.children.push(i);
                 tables[parent].relations.referenced_by.push(i);
-                tables[parent].relations.loose_children.extend((!needs.contains(&parent)).then_some(i));
+                if !needs.contains(&parent) {
+                    tables[parent].relations.loose_children.push(i);
+                }
             }
             let group = tables.last().map_or(0, |last| last.relations.group + i32::from(rng.u8(..4) == 0));
             tables.push(Table {
@@ -172,8 +177,13 @@ impl World {
         for (table, id) in (0..self.tables.len()).cartesian_product(1..=KEYS) {
             let Table { source, deleted, .. } = &mut self.tables[table];
             match self.rng.u8(..8) {
-                0 if source.remove(&id).is_some() => _ = deleted.insert(id, self.now),
-                1 | 2 => _ = (source.insert(id, self.now), deleted.remove(&id)),
+                0 if source.remove(&id).is_some() => {
+                    deleted.insert(id, self.now);
+                }
+                1 | 2 => {
+                    source.insert(id, self.now);
+                    deleted.remove(&id);
+                }
                 _ => {}
             }
         }
@@ -192,13 +202,14 @@ impl World {
         }
     }
 
-    /// Does a run that has time for so many chunks. Returns whether it exits 0.
+    /// Does a run that has time for this many chunks. Returns whether it exits 0.
     fn run(&mut self, budget: usize) -> bool {
-        (self.now, self.budget) = (self.now + TimeDelta::minutes(self.rng.i64(10..40)), budget);
+        self.now += TimeDelta::minutes(self.rng.i64(10..40));
+        self.budget = budget;
         let now = self.now;
         let workers = self.rng.usize(1..=3);
         let entries = self.tables.iter_mut().map(|table| table.admit(now)).collect_vec();
-        let mut held = entries.iter().filter_map(|entry| entry.state.clone()).collect_vec();
+        let mut states = entries.iter().filter_map(|entry| entry.state.clone()).collect_vec();
         let mut schedule = Schedule::new(entries, now);
         let mut busy = VecDeque::new();
         while self.budget > 0 {
@@ -208,12 +219,12 @@ impl World {
                 assert!(self.is_current(), "the schedule ended with work left");
                 break;
             };
-            while let Err(Stop::Failure) = self.work(task, &mut held[task.table]) {
+            while let Err(Stop::Failure) = self.work(task, &mut states[task.table]) {
                 if !self.tables[task.table].must_change {
-                    held[task.table] = self.tables[task.table].stored.clone();
+                    states[task.table] = self.tables[task.table].stored.clone();
                 }
             }
-            schedule.ended(task, Some(held[task.table].clone()));
+            schedule.ended(task, Some(states[task.table].clone()));
         }
         self.note_waits(&schedule);
         for table in &self.tables {
@@ -270,11 +281,13 @@ impl World {
                 return Err(Stop::Failure);
             }
             state.checkpoint(Baseline::default(), None);
-            (self.tables[task.table].stored, self.budget) = (state.as_stored(), self.budget - 1);
-            match task.turn {
-                _ if self.budget == 0 => return Err(Stop::OutOfTime),
-                Turn::Whole => {}
-                _ => return Err(Stop::TurnOver),
+            self.tables[task.table].stored = state.as_stored();
+            self.budget -= 1;
+            if self.budget == 0 {
+                return Err(Stop::OutOfTime);
+            }
+            if task.turn != Turn::Whole {
+                return Err(Stop::TurnOver);
             }
         }
         self.tables[task.table].stored = state.as_stored();
@@ -306,7 +319,9 @@ impl World {
                 let (keys, last) = chunk(&state.load_ranges()[0]);
                 table.copy(keys.clone(), |_, _| true);
                 state.loaded_through(0, key(*keys.end()), table.source.range(keys).count() as u64).unwrap();
-                last.is_none().then(|| state.loaded(reached));
+                if last.is_none() {
+                    state.loaded(reached);
+                }
             }
             Step::CompareBag => unreachable!("every table here has a key"),
             Step::Replace => {
@@ -332,12 +347,14 @@ impl World {
                 });
                 let (keys, last) = chunk(&KeyRange::after(window.after.clone()));
                 let is_listed = |table: &Table, id| {
-                    let deleted = table.deleted.get(&id).filter(|_| table.rules.mode == Mode::ChangeTracking);
+                    let deleted = if table.rules.mode == Mode::ChangeTracking { table.deleted.get(&id) } else { None };
                     table.source.get(&id).or(deleted).is_some_and(|&at| at >= since)
                 };
                 state.enters(window.clone());
                 state.copied_through(key(*keys.end()), table.copy(keys, is_listed), now).unwrap();
-                last.is_none().then(|| state.copied(window.leads_to, AppendMarks::default(), now));
+                if last.is_none() {
+                    state.copied(window.leads_to, AppendMarks::default(), now);
+                }
             }
             Step::Sweep(sweep, budget) => {
                 let (keys, last) = chunk(&state.sweeps(sweep, budget, now));
@@ -453,7 +470,10 @@ fn exit_0_leaves_no_delete_pending() {
         for budget in [world.rng.usize(..40), usize::MAX] {
             let is_ok = world.run(budget);
             assert!(is_ok || budget < usize::MAX, "a run with no time limit did not end");
-            for table in world.tables.iter().filter(|table| is_ok && !table.has_waited) {
+            if !is_ok {
+                continue;
+            }
+            for table in world.tables.iter().filter(|table| !table.has_waited) {
                 assert!(
                     table.stored.pending_deletes().is_empty() && table.stored.current_to() == Some(world.now),
                     "{:?}",

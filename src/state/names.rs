@@ -13,7 +13,7 @@ use crate::sql::ColumnName;
 pub struct Names {
     /// Each source column that the job has written, and its present name in the target.
     pub columns: BTreeMap<ColumnName, ColumnName>,
-    /// These two stay when their settings are switched off.
+    /// The names of the load column and of the mark stay when their settings are switched off.
     pub load_column: Option<ColumnName>,
     pub deleted_column: Option<ColumnName>,
 }
@@ -50,7 +50,7 @@ impl Names {
         }
     }
 
-    /// Takes in the names that one of the job's databases has now.
+    /// Adds the names that one of the job's databases has. They replace those that were here for the same columns.
     pub fn extend(&mut self, other: Self) {
         self.columns.extend(other.columns);
         self.load_column = other.load_column.or(self.load_column.take());

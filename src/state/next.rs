@@ -60,18 +60,21 @@ impl State {
             _ if !self.fills.is_empty() || !self.is_loaded() => None,
 
             (Work::Changes, _) if rules.mode == Mode::Full => is_behind.then_some(Step::Replace),
-            // A compare that did not fit into one run must not hold up the changes of the table's children.
+            // A compare that did not fit into one run must not hold up the changes of the table's children. So it
+            // counts as the table's changes only in the run that begins it, and as a check in later runs.
             (Work::Changes | Work::Check, _) if rules.mode == Mode::Compare => {
-                self.sweep(Sweep::Compare, now).filter(|_| self.resumes(Sweep::Compare, now) == (work == Work::Check))
+                let counts_as = if self.resumes(Sweep::Compare, now) { Work::Check } else { Work::Changes };
+                if work == counts_as { self.sweep(Sweep::Compare, now) } else { None }
             }
             (Work::Changes, _) => is_behind.then_some(Step::Changes),
 
-            (Work::Deletes, _) => self.deletes.sets.first().map(|_| Step::Deletes),
-            (Work::Check, Life::Comparing { .. }) => self.sweep(Sweep::Compare, now).filter(|_| !rules.replaces_rows()),
+            (Work::Deletes, _) => (!self.deletes.sets.is_empty()).then_some(Step::Deletes),
+            (Work::Check, Life::Comparing { .. }) if rules.replaces_rows() => None,
+            (Work::Check, Life::Comparing { .. }) => self.sweep(Sweep::Compare, now),
             (Work::Check, _) => self.sweep(Sweep::Keys, now),
             (Work::Audit, _) => self.sweep(Sweep::Audit, now),
             (Work::Build, _) => self.builds.is_due().then_some(Step::Build),
-            (Work::Prune, _) => self.prunes_through.map(|_| Step::Prune),
+            (Work::Prune, _) => self.prunes_through.is_some().then_some(Step::Prune),
             (Work::CatchUp, _) => None,
         }
     }
@@ -79,8 +82,11 @@ impl State {
     fn sweep(&self, sweep: Sweep, now: Time) -> Option<Step> {
         let passes = self.passes(sweep)?;
         // A new pass would only find the same deletes again.
-        let has_pending_deletes = passes.pass.is_none() && self.deletes.has_any_of(Finder::Sweep(sweep));
-        passes.due(self.pace(sweep), now).filter(|_| !has_pending_deletes).map(|budget| Step::Sweep(sweep, budget))
+        if passes.pass.is_none() && self.deletes.has_any_of(Finder::Sweep(sweep)) {
+            return None;
+        }
+        let budget = passes.due(self.pace(sweep), now)?;
+        Some(Step::Sweep(sweep, budget))
     }
 
     /// Says whether a sweep goes on with a pass that an earlier run began.
@@ -88,7 +94,8 @@ impl State {
         self.passes(sweep).and_then(|passes| passes.pass.as_ref()).is_some_and(|pass| pass.began != now)
     }
 
-    /// Says whether the table is small, and this run reads all of it anyway. If it is equal, that is all it needs.
+    /// Says whether the table is small, and this run would read all of it anyway. If both sides are equal, such a table
+    /// needs nothing more.
     pub fn is_settled_if_equal(&self, now: Time) -> bool {
         let reads_all = |step| matches!(step, Step::Replace | Step::CompareBag | Step::Sweep(_, Budget::ToTheEnd));
         self.rules().is_small
@@ -118,11 +125,14 @@ impl State {
         Work::ALL.into_iter().filter(had_none).collect()
     }
 
-    /// Says whether deletes are left that a run has to make before it publishes. What a pass that is still
-    /// under way has just found can wait, or a long one would hold back every run.
+    /// Says whether deletes are left that a run has to make before it publishes. Those that an unfinished pass has
+    /// found in this run can wait, or a long pass would keep every run from publishing.
     pub fn has_due_deletes(&self, children_to: Time, now: Time) -> bool {
-        let goes_on = |finder| matches!(finder, Finder::Sweep(sweep) if self.cursor(sweep).is_some());
-        self.pending_deletes().iter().any(|set| set.at <= children_to && !(set.at == now && goes_on(set.finder)))
+        let is_unfinished = |finder| matches!(finder, Finder::Sweep(sweep) if self.cursor(sweep).is_some());
+        self.pending_deletes().iter().any(|set| {
+            let can_wait = set.at == now && is_unfinished(set.finder);
+            set.at <= children_to && !can_wait
+        })
     }
 
     /// Says whether the oldest pending deletes may go, if the table's children are current to this time.

@@ -1,5 +1,5 @@
-//! The extended property on a target or a history. It says who owns the table and where its record is. Whoever can write
-//! the table can see it, and it stays with the table when that is renamed.
+//! The extended property on a target or a history. It says who owns the table and where its record is. Whoever can
+//! write the table can see the property, and the property stays with the table when that is renamed.
 //!
 //! In formats 3 and 4 each job had a property of its own, which held its whole claim. Those are read here too.
 
@@ -15,16 +15,17 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Property {
-    /// These four are of the job that last changed the table. They are all that is known if the record is lost.
+    /// The first four fields are from the claim of the job that last changed the table. They are all that is known if
+    /// the record is lost.
     control_table: String,
     scope: WrittenScope,
     source_table: String,
     constants: Constants,
-    /// It is set on a history, and names the target whose versions that holds.
+    /// This is set on a history, and names the target whose versions the history holds.
     history_of: Option<String>,
-    /// It is `None` in formats 3 and 4.
+    /// This is `None` in formats 3 and 4.
     pub record: Option<RecordPlace>,
-    /// It makes the property differ after each change to the table.
+    /// The version makes the property differ after each change to the table.
     version: i64,
     #[serde(flatten, skip_serializing)]
     earlier: EarlierClaim,
@@ -54,6 +55,7 @@ enum WrittenScope {
     },
 }
 
+/// The rest of a claim, which a property of format 3 or 4 had.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct EarlierClaim {
@@ -73,7 +75,7 @@ struct EarlierClaim {
 impl Property {
     pub const NAME: &str = "stagecopy record";
 
-    /// Lists those that a table has.
+    /// Lists the properties of a table that can be read.
     pub fn on(table: &Table) -> Vec<Self> {
         table.properties.values().filter_map(|json| serde_json::from_str(json).ok()).collect()
     }
@@ -130,17 +132,17 @@ impl Property {
         }
     }
 
-    /// Returns as much of its owner's claim as it has.
+    /// Returns as much of the owner's claim as the property has.
     pub fn claim(&self, table: &Table) -> Claim {
         let earlier = &self.earlier;
-        let now = |name: &ColumnName| earlier.renamed.new_name(name);
+        let present_name = |name: &ColumnName| earlier.renamed.new_name(name);
         let mut names = Names {
-            load_column: earlier.load_column.as_ref().or(earlier.idle_load_column.as_ref()).map(now),
-            deleted_column: earlier.deleted_column.as_ref().map(now),
+            load_column: earlier.load_column.as_ref().or(earlier.idle_load_column.as_ref()).map(present_name),
+            deleted_column: earlier.deleted_column.as_ref().map(present_name),
             ..Names::default()
         };
         let mut columns: Vec<ColumnName> = match &earlier.columns {
-            Some(columns) => columns.iter().map(now).collect(),
+            Some(columns) => columns.iter().map(present_name).collect(),
             None => table.columns.iter().map(|c| c.def.name.clone()).collect(),
         };
         columns.retain(|name| !names.uses(name) && !self.constants.contains_key(name));
@@ -149,7 +151,8 @@ impl Property {
             WrittenScope::Databases { renames, .. } => (Renames::default(), Some(renames.clone())),
             _ => (Renames::default(), Some(vec![earlier.renamed.clone()])),
         };
-        // A column that a rename has left behind must not be taken for the one that it has made.
+        // The target may still have a column under a source name that is renamed. The renamed columns come last, so
+        // that they replace such a column in the map.
         columns.sort_by_key(|name| sources.old_name(name) != *name);
         names.columns = columns.into_iter().map(|name| (sources.old_name(&name), name)).collect();
         let claim = Claim {
@@ -168,12 +171,12 @@ impl Property {
 }
 
 impl Claim {
-    /// A claim from format 3 or 4 knows its columns only by the names that they had in the target when it was read. Its job
-    /// can tell which source columns those are: by the `rename` of its last run, and the renames that it has missed since.
-    /// A database that has never run has only the present `rename` to go by.
-    pub fn resolve(&mut self, last_run: Option<&Layout>, now: &Shaping) {
+    /// A claim from format 3 or 4 knows its columns only by the names that they had in the target when it was read. Its
+    /// job can tell which source columns those are: by the `rename` of its last run, and the renames that it has missed
+    /// since. A database that has never run has only the `rename` in `present` to go by.
+    pub fn resolve(&mut self, last_run: Option<&Layout>, present: &Shaping) {
         let Some(log) = self.unresolved.take() else { return };
-        let renamed = &last_run.map_or(now, |layout| &layout.shaping).renamed;
+        let renamed = &last_run.map_or(present, |layout| &layout.shaping).renamed;
         let mut from_source = Renames(renamed.clone().into_iter().collect());
         if let Some(layout) = last_run {
             for missed in log.iter().skip(layout.renames_followed.unwrap_or(0)) {
@@ -183,7 +186,7 @@ impl Claim {
         let mut columns = Vec::from_iter(std::mem::take(&mut self.names.columns));
         columns.sort_by_key(|(name, _)| from_source.old_name(name) != *name);
         self.names.columns =
-            columns.into_iter().map(|(name, present)| (from_source.old_name(&name), present)).collect();
+            columns.into_iter().map(|(name, in_target)| (from_source.old_name(&name), in_target)).collect();
         for shape in &mut self.shapes {
             *shape = shape.with_names(|name| from_source.old_name(name));
         }

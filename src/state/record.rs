@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// A job of ours created the table, so any that shares it may change its key.
+    /// A job of ours created the table, so any job that shares the table may change its key.
     pub is_created: bool,
     /// A run has created these tables: the target, its histories, or both. Formats before 5 did not record that.
     #[serde(default)]
@@ -23,13 +23,13 @@ pub struct Record {
 impl Record {
     /// Puts a claim in the place of its owner's earlier one.
     pub fn put(&mut self, claim: Claim) {
-        match self.claims.iter_mut().find(|held| held.owner.is(&claim.owner)) {
-            Some(held) => *held = claim,
+        match self.claims.iter_mut().find(|earlier| earlier.owner.is(&claim.owner)) {
+            Some(earlier) => *earlier = claim,
             None => self.claims.push(claim),
         }
     }
 
-    /// Takes in that columns have new names, for all jobs at once.
+    /// Records that columns have new names, for all jobs at once.
     pub fn follow(&mut self, renames: &Renames) {
         if renames.is_empty() {
             return;
@@ -51,14 +51,14 @@ pub struct Claim {
     /// The job no longer writes the table, but its rows are still there.
     pub is_retired: bool,
     pub names: Names,
-    /// The job keeps the load column up.
+    /// The job writes the load column.
     pub marks_loads: bool,
     /// These are the distinct shapes of its sources, in the order of the first database that has each.
     pub shapes: Vec<SourceShape>,
     /// The job fails until the others that share the table ask for these too.
     pub asks: Vec<Ask>,
     pub reporting: Reporting,
-    /// It is set in a claim from format 3 or 4 until its job has run. See [`Self::resolve`].
+    /// This is set in a claim from format 3 or 4 until its job has run. See [`Self::resolve`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unresolved: Option<Vec<Renames>>,
 }
@@ -79,7 +79,8 @@ pub enum Scope {
     Job,
     /// Of the job's `databases`, this one has the table to itself.
     Database(String),
-    /// All of them share the table and one claim. A claim each would make every database read those of all others.
+    /// All of the job's databases share the table and one claim. With a claim for each, every database would have to
+    /// read the claims of all others.
     Databases(Databases),
 }
 
@@ -107,15 +108,15 @@ impl Ask {
 
 impl Owner {
     pub fn of(job: &Job, settings: &Settings, source_table: &ObjectName) -> Self {
-        let scope = match job.databases.clone().zip(job.database.clone()) {
-            None => Scope::Job,
-            Some((_, database)) if settings.has_target_per_database() => Scope::Database(database),
-            Some((databases, _)) => Scope::Databases(databases),
+        let scope = match (&job.databases, &job.database) {
+            (Some(_), Some(database)) if settings.has_target_per_database() => Scope::Database(database.clone()),
+            (Some(databases), Some(_)) => Scope::Databases(databases.clone()),
+            _ => Scope::Job,
         };
         Self { control_table: job.control_table.clone(), scope, source_table: source_table.clone() }
     }
 
-    /// A job stays the same when its list of databases changes.
+    /// Says whether both are the same owner. A job stays the same when its list of databases changes.
     pub fn is(&self, other: &Self) -> bool {
         let has_same_scope = match (&self.scope, &other.scope) {
             (Scope::Job, Scope::Job) | (Scope::Databases(_), Scope::Databases(_)) => true,
@@ -170,7 +171,8 @@ impl Claim {
         matches!(self.constants.get(&constant.into()), Some(Literal::Text(text)) if text.contains(DATABASE))
     }
 
-    /// Says whether no row can belong to both, even where letter case and trailing spaces do not count.
+    /// Says whether no row can have both the claim's constants and these, even where letter case and trailing spaces do
+    /// not count.
     pub fn is_apart_from(&self, constants: &Constants) -> bool {
         let folded = |value: &Literal| match value {
             Literal::Text(text) => text.trim_end().to_lowercase(),

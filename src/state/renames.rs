@@ -28,11 +28,11 @@ impl Renames {
 
     /// Adds renames that were made after these.
     pub fn then(&mut self, later: &Self) {
-        let is_first = |(old, _): &&(ColumnName, ColumnName)| self.0.iter().all(|(_, new)| new != old);
-        let first: Vec<_> = later.0.iter().filter(is_first).cloned().collect();
+        let is_renamed_first_time = |(old, _): &&(ColumnName, ColumnName)| self.0.iter().all(|(_, new)| new != old);
+        let of_other_columns: Vec<_> = later.0.iter().filter(is_renamed_first_time).cloned().collect();
         for (_, new) in &mut self.0 {
             *new = later.new_name(new);
         }
-        self.0.extend(first);
+        self.0.extend(of_other_columns);
     }
 }

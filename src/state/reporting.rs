@@ -9,7 +9,7 @@ use crate::sql::{ColumnName, Compression, ObjectName};
 pub struct Reporting {
     /// These are the tags of the indexes that the job wants, so that no other job drops them.
     pub indexes: Vec<String>,
-    /// It is `None` if the job leaves the storage as it finds it.
+    /// This is `None` if the job leaves the storage as it finds it.
     pub storage: Option<Compression>,
     pub view: Option<View>,
 }
@@ -26,6 +26,7 @@ pub struct View {
     pub history: ObjectName,
     /// The view tells the job's rows by these columns. One that is still being filled is not among them.
     pub constants: Vec<ColumnName>,
-    /// It leaves out marked rows. On a shared table, a job can begin to mark with no change to the table.
+    /// The view leaves out marked rows. This is recorded since, on a shared table, a job can begin to mark rows with no
+    /// change to the table, and the view then has to be defined anew.
     pub has_marks: bool,
 }

@@ -30,7 +30,7 @@ impl Work {
         [Self::Changes, Self::Deletes, Self::Check, Self::CatchUp, Self::Audit, Self::Build, Self::Prune];
 }
 
-/// They are stored with the state, so that `status` can tell what comes next without the source.
+/// The rules are stored with the state, so that `status` can tell what comes next without the source.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     pub mode: Mode,
@@ -39,11 +39,11 @@ pub struct Rules {
     /// Zero means every run.
     pub delete_check: Period,
     pub audit: Option<Period>,
-    /// A pass that is spread over a period waits until so many rows are due.
+    /// A pass that is spread over a period waits until this many rows are due.
     pub least_rows: u64,
-    /// The table has no more rows than that, so every run can audit it whole.
+    /// The table has no more than `least_rows` rows, so every run can audit it whole.
     pub is_small: bool,
-    /// Runs follow each other within seconds, so nothing is due only because there is one.
+    /// The runs are rounds, which follow each other within seconds. A small table is then not audited in each of them.
     #[serde(default)]
     pub is_in_rounds: bool,
 }
@@ -65,8 +65,10 @@ impl Rules {
 
     /// Returns `None` if the keys need no regular check.
     pub fn key_period(&self) -> Option<TimeDelta> {
+        if !self.is_keyed {
+            return None;
+        }
         match self.mode {
-            _ if !self.is_keyed => None,
             Mode::ChangeTracking => None,
             Mode::Compare => Some(TimeDelta::zero()),
             _ => Some(self.delete_check.0),
@@ -75,11 +77,16 @@ impl Rules {
 
     /// Returns `None` if the audit is off, or the mode leaves it nothing to find.
     pub fn audit_period(&self) -> Option<TimeDelta> {
-        let period = self.audit.filter(|_| !self.replaces_rows() && self.mode != Mode::Compare)?;
-        Some(match self.is_small {
-            true if self.is_in_rounds => period.0.min(TimeDelta::minutes(30)),
-            true => TimeDelta::zero(),
-            false => period.0,
-        })
+        if self.replaces_rows() || self.mode == Mode::Compare {
+            return None;
+        }
+        let Period(period) = self.audit?;
+        if !self.is_small {
+            Some(period)
+        } else if self.is_in_rounds {
+            Some(period.min(TimeDelta::minutes(30)))
+        } else {
+            Some(TimeDelta::zero())
+        }
     }
 }

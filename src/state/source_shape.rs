@@ -1,5 +1,5 @@
-//! What one source's table means for a target that it may share. The databases of a job mostly have the same shape, and
-//! the target's record lists each shape once.
+//! What one source's table means for a target that it may share. The databases of a job mostly have the same shape,
+//! and the target's record lists each shape once.
 
 use std::collections::BTreeSet;
 
@@ -8,24 +8,25 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::sql::{ColumnName, Compression, IndexDef, SqlType};
 
-/// It has no types, since the target's columns hold every source's values, and are never narrowed.
+/// A shape has no types, since the target's columns hold every source's values, and are never narrowed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceShape {
     pub id: ShapeId,
-    /// Only retired databases have it.
+    /// Only retired databases have this shape.
     pub is_retired: bool,
     /// These are the columns that are copied.
     pub columns: BTreeSet<ColumnName>,
     /// These were copied until the source lost them.
     pub lost: BTreeSet<ColumnName>,
     pub key: Vec<ColumnName>,
-    /// This and the next are `None` unless the job's settings have asked for the source's.
+    /// The indexes and the compression are `None` unless the job's settings ask for those of the source.
     pub indexes: Option<Vec<SourceIndex>>,
     pub compression: Option<Compression>,
 }
 
-/// A hash of a shape. The default stands for the shape of every source that has not run since its target got its record.
+/// A hash of a shape. The default id stands for the shape of every source that has not run since its target got a
+/// record.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ShapeId(pub String);
@@ -42,13 +43,13 @@ pub struct SourceIndex {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShapeHolder {
     pub is_retired: bool,
-    /// It is in lower case.
+    /// The name is in lower case.
     pub database: String,
     pub shape: ShapeId,
 }
 
 impl SourceShape {
-    /// The names of indexes do not count, since the server makes some of them up in each database.
+    /// Gives the shape its id. The names of indexes do not count, since the server makes some up in each database.
     pub fn with_id(self) -> Self {
         let indexes = self.indexes.as_ref().map(|indexes| {
             let described =

@@ -4,7 +4,12 @@ use chrono::Datelike;
 use serde_json::Value;
 
 use super::{State, Sweep, Time, earlier_formats::EarlierState};
-use crate::problem::{self, Problem};
+use crate::{
+    problem::{self, Problem},
+    sql::{Key, KeyRange},
+};
+
+const SECONDS_IN_A_DAY: u32 = 86_400;
 
 impl State {
     /// Dates are checked here, so that no arithmetic on them can overflow later.
@@ -18,25 +23,39 @@ impl State {
     }
 
     fn has_sound_dates(&self) -> bool {
-        let watermarks = || self.watermark().into_iter().chain(self.window().map(|window| &window.leads_to));
-        let mut offsets = watermarks().flat_map(|w| [w.offset, w.earlier_offset.map_or(0, |(offset, _)| offset)]);
-        let sweeps = [Sweep::Keys, Sweep::Audit].into_iter().filter_map(|sweep| self.passes(sweep));
-        let sweeps = sweeps.flat_map(|passes| passes.pass.iter().map(|pass| pass.began).chain(passes.done_to));
-        let mut dates = watermarks().flat_map(|w| [w.end, w.safe]).chain(sweeps);
-        dates.all(|at| (1..=9999).contains(&at.year())) && offsets.all(|offset| offset.unsigned_abs() < 86_400)
+        let mut dates = Vec::new();
+        let mut offsets = Vec::new();
+        let of_window = self.window().map(|window| &window.leads_to);
+        for watermark in self.watermark().into_iter().chain(of_window) {
+            dates.extend([watermark.end, watermark.safe]);
+            offsets.push(watermark.offset);
+            offsets.extend(watermark.earlier_offset.map(|(offset, _)| offset));
+        }
+        for sweep in [Sweep::Keys, Sweep::Audit] {
+            if let Some(passes) = self.passes(sweep) {
+                dates.extend(passes.pass.as_ref().map(|pass| pass.began));
+                dates.extend(passes.done_to);
+            }
+        }
+        dates.iter().all(|at| (1..=9999).contains(&at.year()))
+            && offsets.iter().all(|offset| offset.unsigned_abs() < SECONDS_IN_A_DAY)
     }
 
     /// Says whether every stored key has this many columns.
     pub fn has_keys_of(&self, columns: usize) -> bool {
+        // The cursor of a table with no key is a value of the one column along which the table is cut into ranges.
+        let fits = |key: &Key| key.0.len() == columns.max(1);
+        let fits_if_set = |key: &Option<Key>| key.as_ref().is_none_or(fits);
+        let range_fits = |range: &KeyRange| fits_if_set(&range.after) && fits_if_set(&range.through);
+        let cursor_fits = |sweep| self.cursor(sweep).is_none_or(|(rest, _)| range_fits(rest));
         let append = self.append_marks();
-        let sets = self.pending_deletes();
-        let sweeps = [Sweep::Keys, Sweep::Audit].into_iter().filter_map(|sweep| Some(self.cursor(sweep)?.0));
-        let ranges = self.load_ranges().iter().chain(sets.iter().map(|set| &set.range)).chain(sweeps);
-        let window = self.window().into_iter().flat_map(|window| [&window.last_key, &window.after]);
-        let bounds = ranges.flat_map(|range| [&range.after, &range.through]).chain(window);
-        let keys = bounds.chain([&append.highest, &append.settled]).flatten();
-        let listed = sets.iter().flat_map(|set| &set.finds.keys).chain(append.settling.iter().map(|(key, _)| key));
-        // The cursor of a table with no key is a value of the one column along which it is cut.
-        keys.chain(listed).all(|key| key.0.len() == columns.max(1))
+        self.load_ranges().iter().all(range_fits)
+            && self.pending_deletes().iter().all(|set| range_fits(&set.range) && set.finds.keys.iter().all(fits))
+            && cursor_fits(Sweep::Keys)
+            && cursor_fits(Sweep::Audit)
+            && self.window().is_none_or(|window| fits_if_set(&window.last_key) && fits_if_set(&window.after))
+            && fits_if_set(&append.highest)
+            && fits_if_set(&append.settled)
+            && append.settling.as_ref().is_none_or(|(key, _)| fits(key))
     }
 }

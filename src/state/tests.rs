@@ -42,7 +42,7 @@ fn loaded(rules: Rules) -> State {
 #[test]
 fn what_a_run_does_with_a_table() {
     let keyless_tail = Rules { is_keyed: false, ..rules(Mode::Tail) };
-    // The target is empty; is complete; has another plan; was restored.
+    // The four expectations are for a target that is empty, is complete, has another plan, or was restored.
     for (rules, expected) in [
         (
             rules(Mode::Timestamp),
@@ -88,7 +88,7 @@ fn an_audit_reads_each_row_once_in_its_period_however_often_runs_come() {
             state.sweeps(sweep, budget, now);
             let done = state.cursor(sweep).unwrap().1;
             let rows = if let Budget::Rows(rows) = budget { rows.min(240_000 - done) } else { 240_000 - done };
-            let last = Some(key((done + rows) as i64)).filter(|_| done + rows < 240_000);
+            let last = (done + rows < 240_000).then(|| key((done + rows) as i64));
             state.compared_through(sweep, last, rows, Finds::default(), now).unwrap();
             read += rows;
         }

@@ -37,10 +37,12 @@ impl Watermark {
         let safe = match clock.open {
             OpenTransactions::Hidden | OpenTransactions::None => end,
             OpenTransactions::Oldest(OpenTransaction { began: local, .. }) => {
-                // It may have begun before the clocks changed; take its earliest reading.
-                let before_change =
-                    earlier_offset.and_then(|(earlier, until)| Some(instant(local, earlier)).filter(|&at| at <= until));
-                instant(local, offset).min(before_change.unwrap_or(end)).min(end)
+                // The transaction may have begun before the clocks changed, so the earlier of the two moments counts.
+                let before_change = match earlier_offset {
+                    Some((earlier, until)) if instant(local, earlier) <= until => instant(local, earlier),
+                    _ => end,
+                };
+                instant(local, offset).min(before_change).min(end)
             }
         };
         Self {
@@ -58,7 +60,10 @@ impl Watermark {
     /// Names a transaction that has held this watermark back for over an hour.
     pub fn explain_long_transaction(&self, clock: &ClockReading) -> Option<String> {
         let OpenTransactions::Oldest(transaction) = clock.open else { return None };
-        let age = Some(self.end - self.safe).filter(|&age| age > TimeDelta::hours(1))?;
+        let age = self.end - self.safe;
+        if age <= TimeDelta::hours(1) {
+            return None;
+        }
         Some(format!(
             "a transaction of {} in the source has been open for {}h {}m, so every run reads all changes since then again; commit or kill it",
             transaction.session_id.map_or_else(|| "no session".to_owned(), |id| format!("session {id}")),
@@ -84,10 +89,17 @@ impl Watermark {
 
     /// The lowest offset that the server has had from `from` until `clock`.
     pub fn lowest_offset(&self, from: DateTime<Utc>, clock: &ClockReading) -> i32 {
-        let earlier = self.earlier_offset.filter(|&(_, until)| from <= until).map(|(offset, _)| offset);
+        let mut lowest = self.offset.min(clock.offset());
+        if let Some((earlier, until)) = self.earlier_offset
+            && from <= until
+        {
+            lowest = lowest.min(earlier);
+        }
         // Over so long a gap the clocks can have gone back and forward again.
-        let unseen = (clock.now.to_utc() - from > TimeDelta::days(28)).then_some(self.offset - 3600);
-        earlier.into_iter().chain(unseen).fold(self.offset.min(clock.offset()), i32::min)
+        if clock.now.to_utc() - from > TimeDelta::days(28) {
+            lowest = lowest.min(self.offset - 3600);
+        }
+        lowest
     }
 
     /// Says whether the source has gone back, as after a restore.
