@@ -40,39 +40,51 @@ impl Code {
 /// Returns a problem with the error's code and remedies.
 fn kind_of(error: &anyhow::Error) -> Problem {
     let of_server = error.downcast_ref::<Error>();
-    // Whatever was being done, the advice for that does not help against a broken connection.
+    // If the connection has broken, the advice for the work that was under way would not help.
     if let Some(cause) = of_server.filter(|cause| cause.code().is_none() || cause.is_transient() || cause.ends_run()) {
         return kind_of_server_error(cause);
     }
-    let bare = |code| Problem::new(code, "");
-    match error.downcast_ref::<Problem>() {
-        _ if error.is::<OutOfTime>() => run::out_of_time(),
-        Some(problem) => problem.clone(),
-        None if error.is::<Invalid>() => bare(Code::BadInput),
-        None if error.is::<UnfitQuery>() => bare(Code::BadSql),
-        None if error.is::<Stuck>() => bare(Code::BadKey),
-        None => of_server.map_or(bare(Code::Other), kind_of_server_error),
+    if error.is::<OutOfTime>() {
+        run::out_of_time()
+    } else if let Some(problem) = error.downcast_ref::<Problem>() {
+        problem.clone()
+    } else if error.is::<Invalid>() {
+        without_facts(Code::BadInput)
+    } else if error.is::<UnfitQuery>() {
+        without_facts(Code::BadSql)
+    } else if error.is::<Stuck>() {
+        without_facts(Code::BadKey)
+    } else if let Some(cause) = of_server {
+        kind_of_server_error(cause)
+    } else {
+        without_facts(Code::Other)
     }
 }
 
+/// [`Refusal::of`] fills in the facts, from the error's own words.
+fn without_facts(code: Code) -> Problem {
+    Problem::new(code, "")
+}
+
 fn kind_of_server_error(error: &Error) -> Problem {
-    let bare = |code| Problem::new(code, "");
     match error {
-        Error::Connect { .. } => bare(Code::CannotConnect),
-        Error::Lost(_) => bare(Code::ConnectionLost).advise("Nothing is lost, and the next run goes on from here"),
-        Error::Silent(_) => bare(Code::ServerSilent),
-        Error::Undecodable => bare(Code::BadText),
-        Error::SnapshotLost => bare(Code::SnapshotLost),
-        Error::Driver(_) => bare(Code::Other),
+        Error::Connect { .. } => without_facts(Code::CannotConnect),
+        Error::Lost(_) => {
+            without_facts(Code::ConnectionLost).advise("Nothing is lost, and the next run goes on from here")
+        }
+        Error::Silent(_) => without_facts(Code::ServerSilent),
+        Error::Undecodable => without_facts(Code::BadText),
+        Error::SnapshotLost => without_facts(Code::SnapshotLost),
+        Error::Driver(_) => without_facts(Code::Other),
         Error::Server { code, .. } => match *code {
-            thrown::LOCK_LOST => bare(Code::LockLost),
-            thrown::IDENTITY_DIFFERS => bare(Code::IdentityDiffers),
-            thrown::LOADS_RESET => bare(Code::LoadsReset),
+            thrown::LOCK_LOST => without_facts(Code::LockLost),
+            thrown::IDENTITY_DIFFERS => without_facts(Code::IdentityDiffers),
+            thrown::LOADS_RESET => without_facts(Code::LoadsReset),
             _ if error.is_denial() => {
-                bare(Code::MissingPermission).advise("The command `check` prints the grants that are missing")
+                without_facts(Code::MissingPermission).advise("The command `check` prints the grants that are missing")
             }
-            _ if error.is_duplicate() => bare(Code::UniqueIndex),
-            _ => bare(Code::ServerError),
+            _ if error.is_duplicate() => without_facts(Code::UniqueIndex),
+            _ => without_facts(Code::ServerError),
         },
     }
 }

@@ -8,34 +8,34 @@ pub fn unsupported(column: &str, ty: &str) -> Problem {
         .advise("Add it to exclude_columns, or cast it in a view or query")
 }
 
-fn cannot_hold(source: &ColumnDef, held: &ColumnDef) -> String {
-    let describe = |def: &ColumnDef| match def.code_page().filter(|_| matches!(def.ty, SqlType::Char(_))) {
-        Some(page) => format!("{} in code page {page}", def.ty),
-        None => def.ty.to_string(),
+fn cannot_hold(source: &ColumnDef, existing: &ColumnDef) -> String {
+    let describe = |def: &ColumnDef| match (&def.ty, def.code_page()) {
+        (SqlType::Char(_), Some(page)) => format!("{} in code page {page}", def.ty),
+        _ => def.ty.to_string(),
     };
     format!(
         "column {} is {} in the source, which the target's {} cannot hold exactly",
         source.name,
         describe(source),
-        describe(held)
+        describe(existing)
     )
 }
 
-/// `wider` holds the values of both, so the statement changes none.
-pub fn too_narrow(table: &ObjectName, source: &ColumnDef, held: &ColumnDef, wider: &ColumnDef) -> Problem {
-    Problem::new(Code::TypeConflict, cannot_hold(source, held))
+/// `wider` holds the values of both columns, so the statement changes no value.
+pub fn too_narrow(table: &ObjectName, source: &ColumnDef, existing: &ColumnDef, wider: &ColumnDef) -> Problem {
+    Problem::new(Code::TypeConflict, cannot_hold(source, existing))
         .advise("Leave it out of the copy")
         .statement("Or, to widen it in the target,", ddl::alter_column(table, wider))
 }
 
 /// No statement is printed, since any would change the values that the target has.
-pub fn no_common_type(source: &ColumnDef, held: &ColumnDef, is_shared: bool) -> Problem {
+pub fn no_common_type(source: &ColumnDef, existing: &ColumnDef, is_shared: bool) -> Problem {
     let problem =
-        Problem::new(Code::TypeConflict, cannot_hold(source, held) + ", and no type holds the values of both");
+        Problem::new(Code::TypeConflict, cannot_hold(source, existing) + ", and no type holds the values of both");
     if is_shared {
         problem.advise(format!(
             "Give this source's column the type {}, as the others have it, or add it to exclude_columns",
-            held.ty
+            existing.ty
         ))
     } else {
         problem
@@ -52,20 +52,23 @@ pub fn too_narrow_with_extras(source: &ColumnDef) -> Problem {
     .advise("Widen it in the target by hand, keeping its MASKED or SPARSE setting")
 }
 
-pub fn trims(table: &ObjectName, held: &ColumnDef) -> Problem {
+pub fn trims(table: &ObjectName, existing: &ColumnDef) -> Problem {
     let facts = format!(
         "column {} was made under ANSI_PADDING OFF in the target, and would drop trailing spaces or zeros",
-        held.name
+        existing.name
     );
-    Problem::new(Code::ColumnUnfit, facts).statement("In the target,", ddl::alter_column(table, held))
+    Problem::new(Code::ColumnUnfit, facts).statement("In the target,", ddl::alter_column(table, existing))
 }
 
-pub fn not_null_and_not_copied(table: &ObjectName, held: &ColumnDef) -> Problem {
-    let facts =
-        format!("column {} is NOT NULL without a default in the target, and is not copied from the source", held.name);
-    Problem::new(Code::ColumnUnfit, facts)
-        .advise("Give it a default")
-        .statement("Or, to let it be NULL,", ddl::alter_column(table, &ColumnDef { nullable: true, ..held.clone() }))
+pub fn not_null_and_not_copied(table: &ObjectName, existing: &ColumnDef) -> Problem {
+    let facts = format!(
+        "column {} is NOT NULL without a default in the target, and is not copied from the source",
+        existing.name
+    );
+    Problem::new(Code::ColumnUnfit, facts).advise("Give it a default").statement(
+        "Or, to let it be NULL,",
+        ddl::alter_column(table, &ColumnDef { nullable: true, ..existing.clone() }),
+    )
 }
 
 pub fn missing_in_target(table: &ObjectName, column: &ColumnDef) -> Problem {
@@ -78,9 +81,12 @@ pub fn none_left() -> Problem {
     Problem::new(Code::ColumnUnfit, "no column is left to copy").advise("Check `columns` and `exclude_columns`")
 }
 
-pub fn does_not_suit(setting: &str, usual: &ColumnDef, held: &SqlType) -> Problem {
-    Problem::new(Code::ColumnUnfit, format!("the target's column {} ({held}) does not suit `{setting}`", usual.name))
-        .advise(format!("Choose another name, or make that column a plain {}", usual.ty))
+pub fn does_not_suit(setting: &str, usual: &ColumnDef, existing: &SqlType) -> Problem {
+    Problem::new(
+        Code::ColumnUnfit,
+        format!("the target's column {} ({existing}) does not suit `{setting}`", usual.name),
+    )
+    .advise(format!("Choose another name, or make that column a plain {}", usual.ty))
 }
 
 pub fn mark_is_not_null(column: &str) -> Problem {

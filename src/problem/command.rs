@@ -1,4 +1,4 @@
-//! Writes the commands that messages advise. Nothing else does, so each is as safe to paste as any other.
+//! Writes the commands that messages advise. No other code writes one, so all are quoted alike and are safe to paste.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ pub enum Action {
     AllowNewSource,
     Reload,
     Retire,
-    /// It only lists what it would erase.
+    /// Without `--yes`, the command only lists what it would erase.
     Forget,
     ForgetNow,
 }
@@ -41,16 +41,16 @@ impl Action {
 /// The job, the databases and the table that a message is about.
 #[derive(Debug, Clone, Default)]
 pub struct Place {
-    /// It is a full path, since a message is read in another folder than the one in which its run started.
+    /// This is a full path, since a message may be read in another folder than the one in which its run started.
     job_file: Option<PathBuf>,
-    /// It is empty in a job with one source.
+    /// This is empty in a job with one source.
     databases: Vec<String>,
     tables: Vec<ObjectName>,
 }
 
 impl Place {
     pub fn of<Source>(job: &Job<Source>) -> Self {
-        let database = job.databases.as_ref().and(job.database.clone());
+        let database = if job.databases.is_some() { job.database.clone() } else { None };
         Self { job_file: job.file.clone(), databases: Vec::from_iter(database), tables: Vec::new() }
     }
 
@@ -70,7 +70,7 @@ impl Place {
         Self { databases: Vec::from_iter(names), ..self.clone() }
     }
 
-    /// Returns the command that does this here and nowhere else, for the shell of this platform.
+    /// Returns the command that does the action to this place and to no other, quoted for the shell of this platform.
     pub fn command(&self, action: Action) -> String {
         self.command_for(action, if cfg!(windows) { quote_for_windows } else { quote_for_unix })
     }
@@ -79,10 +79,12 @@ impl Place {
         let mut words = vec!["stagecopy".to_owned(), action.words().to_owned()];
         // A name that begins with a dash would be taken for an option.
         for table in &self.tables {
-            words.push(quote(&if table.schema.starts_with('-') { table.quoted() } else { table.to_string() }));
+            let name = if table.schema.starts_with('-') { table.quoted() } else { table.to_string() };
+            words.push(quote(&name));
         }
         for name in &self.databases {
-            words.push(format!("--database{}{}", if name.starts_with('-') { '=' } else { ' ' }, quote(name)));
+            let separator = if name.starts_with('-') { '=' } else { ' ' };
+            words.push(format!("--database{separator}{}", quote(name)));
         }
         if let Some(path) = &self.job_file {
             words.push(format!("-c {}", quote(&path.to_string_lossy())));
@@ -105,10 +107,14 @@ fn quote_for_windows(word: &str) -> String {
     if !word.contains(['$', '%']) {
         return quoted(word);
     }
-    // Either shell would read a variable inside quotes too, unless the quotes end right after its sign.
-    let runs = word.chars().chunk_by(|&c| is_plain(c));
-    let runs = runs.into_iter().map(|(is_plain, run)| (is_plain, String::from_iter(run)));
-    runs.map(|(is_plain, run)| if is_plain { run } else { quoted(&run) }).collect()
+    // Either shell would expand a variable inside quotes too, unless the quotes end right after its `$` or `%`. So only
+    // the stretches of characters that are not plain are quoted.
+    let mut result = String::new();
+    for (are_plain, letters) in &word.chars().chunk_by(|&c| is_plain(c)) {
+        let stretch = String::from_iter(letters);
+        result += &if are_plain { stretch } else { quoted(&stretch) };
+    }
+    result
 }
 
 #[cfg(test)]

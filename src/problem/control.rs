@@ -21,7 +21,7 @@ pub fn newer_format(table: &ObjectName, row: i64, format: i64, newest: i64) -> P
     .advise("Upgrade stagecopy")
 }
 
-/// This and the next are the context of the server's error.
+/// This problem and the next are added as context to the server's error.
 pub fn cannot_create_tables() -> Problem {
     Problem::new(Code::MissingPermission, "cannot create the control tables")
         .advise("The login needs CREATE TABLE, and ALTER on their schema")

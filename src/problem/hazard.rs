@@ -5,46 +5,35 @@ use crate::sql::{ColumnName, ObjectName};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Hazard {
+    /// The source was restored or set back, so the target may have the only copy of newer rows.
     Restored,
     /// Rows were taken out of the target, and their versions are in no history.
     RowsLost,
+    /// `history` has been switched off, so this table would miss the versions of later changes.
     HistoryOff(ObjectName),
+    /// This history has been dropped in the target database.
     HistoryGone(ObjectName),
     /// The history belongs to this earlier target.
     TargetMoved(String),
-    /// An expression has its column emptied. Past loads, or rows that the source lacks, have values in it.
+    /// A new expression empties its column, in which past loads, or rows that the source lacks, have plain values.
     PlainValues {
         column: ColumnName,
         /// This is the hash of the expression, since the user accepts that one and no other.
         expression: String,
     },
-    /// The same, where the old values were computed too and the new ones have another type.
+    /// A column is emptied whose old values were computed too, since the new expression gives another type.
     VersionsRetyped(ColumnName),
-    /// The same, where the column gets another type in a table that the job's databases share.
-    RetypedForAll {
-        column: ColumnName,
-        expression: String,
-    },
-    /// The same for the rows of these retired databases, which no run compares any more.
-    RetiredValues {
-        column: ColumnName,
-        databases: Vec<String>,
-    },
+    /// An expression gives a column another type, which empties it for all of the job's databases that share the table.
+    RetypedForAll { column: ColumnName, expression: String },
+    /// An expression empties a column in the rows of these retired databases, which no run compares any more.
+    RetiredValues { column: ColumnName, databases: Vec<String> },
     /// The expression that hid one column stands under another name now.
-    MaskMoved {
-        column: ColumnName,
-        to: ColumnName,
-    },
+    MaskMoved { column: ColumnName, to: ColumnName },
     /// An expression would add a column whose name looks like a slip for that of the column which it reads.
-    MaskMisspelt {
-        column: ColumnName,
-        name: ColumnName,
-    },
-    /// The job has copied the table under another name, with settings that have kept this from being copied.
-    TableRenamed {
-        former: ObjectName,
-        withheld: String,
-    },
+    MaskMisspelt { column: ColumnName, name: ColumnName },
+    /// The job has copied the table under its `former` name, with settings that have kept `withheld` from being copied.
+    TableRenamed { former: ObjectName, withheld: String },
+    /// A column is excluded, and this table still has its values.
     ExcludedValues {
         column: ColumnName,
         table: ObjectName,
@@ -53,21 +42,20 @@ pub enum Hazard {
     },
     /// The column had values before it had an expression of ours.
     UnknownValues(ColumnName),
+    /// The job would overwrite a column of the target that has values which the job did not write.
     ForeignColumn(ColumnName),
-    /// These are the columns of the new key.
+    /// The source's key has moved to these columns, which do not identify the target's rows.
     KeyMoved(String),
     /// Without a key all rows are written anew, and these columns are not among the copied ones.
     KeyDropped(String),
-    /// Both are written as `name = value`.
-    ConstantsChanged {
-        earlier: String,
-        now: String,
-    },
+    /// The constants have changed. Both sets are written as `name = value`.
+    ConstantsChanged { earlier: String, now: String },
+    /// `publish` has stopped naming this view, which reports may be reading.
     ViewDropped(ObjectName),
 }
 
 impl Hazard {
-    /// Says whether the target has lost rows, so that it is current to no time.
+    /// Says whether the target has lost rows, so that it is not current to any time.
     pub fn voids_the_time(&self) -> bool {
         *self == Self::RowsLost
     }
@@ -84,7 +72,7 @@ impl Hazard {
             Self::VersionsRetyped(column) => format!("retyped {column}"),
             Self::RetypedForAll { column, expression } => format!("retyped for all {column} {expression}"),
             Self::RetiredValues { column, databases } => {
-                // The name is stored, and must not keep that of a database which is forgotten later.
+                // The names are hashed, since the control row must not keep that of a database that is forgotten later.
                 format!("retired {column} {:016x}", xxhash_rust::xxh3::xxh3_64(databases.join(" ").as_bytes()))
             }
             Self::MaskMoved { column, to } => format!("mask moved {column} {to}"),
@@ -100,13 +88,13 @@ impl Hazard {
         }
     }
 
-    /// Says whether earlier loads can no longer be read as they were, once it is accepted.
+    /// Says whether accepting the hazard means that earlier loads cannot be read as they were.
     pub fn breaks_history(&self) -> bool {
         use Hazard::*;
         matches!(self, RowsLost | HistoryOff(_) | HistoryGone(_) | TargetMoved(_) | KeyMoved(_))
     }
 
-    /// Says what accepting it loses.
+    /// Says what is lost by accepting the hazard.
     pub fn cost(&self) -> String {
         match self {
             Self::Restored => "overwrites and deletes the target's newer rows".to_owned(),
@@ -248,6 +236,7 @@ impl Hazard {
     }
 }
 
+/// The hazards that stop a table, since the user has not accepted them.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.refusal())]
 pub struct Unaccepted(pub Vec<Hazard>);

@@ -65,9 +65,9 @@ pub fn despite_plain_id(problem: Problem) -> Problem {
 }
 
 /// `own` is empty for a source that has no key.
-pub fn differs_in_shared_table(own: &str, held: &str, target: &ObjectName) -> Problem {
+pub fn differs_in_shared_table(own: &str, existing: &str, target: &ObjectName) -> Problem {
     let own = if own.is_empty() { "has no key".to_owned() } else { format!("has the key ({own})") };
-    Problem::new(Code::KeyMoved, format!("this source {own}, and the shared table {target} has the key ({held})"))
+    Problem::new(Code::KeyMoved, format!("this source {own}, and the shared table {target} has the key ({existing})"))
         .advise("Give this source's table the same key, or state one with `key`")
         .advise("Or copy it with a job that has another `target`")
 }

@@ -11,12 +11,12 @@ use super::{Code, Place, Problem, Refusal};
 pub struct Message {
     /// Where there are several problems, this is the code of the first.
     pub code: Code,
-    /// It has a line for each problem, which begins with that problem's code in brackets.
+    /// The text has a line for each problem, which begins with that problem's code in brackets.
     pub text: String,
 }
 
 impl Message {
-    /// Reads a message back from a control table. One that an earlier release has stored has no code.
+    /// Reads a message back from a control table. A message that an earlier release has stored has no code.
     pub fn stored(text: &str) -> Self {
         let code = text.strip_prefix('[').and_then(|rest| rest.split_once(']')?.0.parse().ok());
         match code {

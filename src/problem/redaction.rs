@@ -7,22 +7,31 @@ use itertools::Itertools;
 const PLACEHOLDER: &str = "(forgotten)";
 
 pub struct Redaction {
-    /// Each comes with whether it is forgotten. The longest comes first, so that `Shop` is not found in `Shop-EU`.
-    names: Vec<(String, bool)>,
+    /// The longest name comes first, so that `Shop` is not found in `Shop-EU`.
+    names: Vec<Name>,
+}
+
+struct Name {
+    text: String,
+    /// A name that is not forgotten is listed because it contains one that is, and has to stay whole.
+    is_forgotten: bool,
 }
 
 impl Redaction {
     pub fn new(forgotten: Vec<String>, kept: Vec<String>) -> Self {
-        let holds_one = |name: &String| forgotten.iter().any(|gone| name.to_lowercase().contains(&gone.to_lowercase()));
-        let kept = kept.into_iter().unique().filter(holds_one).map(|name| (name, false));
-        let names = forgotten.iter().cloned().map(|name| (name, true)).chain(kept);
-        Self {
-            names: names.filter(|(name, _)| !name.is_empty()).sorted_by_key(|(name, _)| Reverse(name.len())).collect(),
-        }
+        let contains_forgotten =
+            |name: &String| forgotten.iter().any(|gone| name.to_lowercase().contains(&gone.to_lowercase()));
+        let kept = kept.into_iter().unique().filter(contains_forgotten);
+        let mut names = forgotten.iter().map(|text| Name { text: text.clone(), is_forgotten: true }).collect_vec();
+        names.extend(kept.map(|text| Name { text, is_forgotten: false }));
+        names.retain(|name| !name.text.is_empty());
+        names.sort_by_key(|name| Reverse(name.text.len()));
+        Self { names }
     }
 
+    /// Lists the names that are forgotten.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().filter(|(_, is_forgotten)| *is_forgotten).map(|(name, _)| name.as_str())
+        self.names.iter().filter(|name| name.is_forgotten).map(|name| name.text.as_str())
     }
 
     pub fn hides(&self, name: &str) -> bool {
@@ -31,20 +40,34 @@ impl Redaction {
 
     /// Returns the text without the names, or `None` if it has none of them as a word of its own.
     pub fn of(&self, text: &str) -> Option<String> {
-        let is_in_word = |letter: Option<char>| letter.is_some_and(|c| c.is_alphanumeric() || c == '_');
         let mut redacted = String::new();
         let mut rest = text;
         while let Some(first) = rest.chars().next() {
-            let follows_a_letter = is_in_word(text[..text.len() - rest.len()].chars().next_back());
-            let mut found =
-                self.names.iter().filter_map(|(name, is_forgotten)| Some((rest_after(rest, name)?, *is_forgotten)));
-            let word = if follows_a_letter { None } else { found.find(|(after, _)| !is_in_word(after.chars().next())) };
-            let (after, is_forgotten) = word.unwrap_or((&rest[first.len_utf8()..], false));
-            redacted += if is_forgotten { PLACEHOLDER } else { &rest[..rest.len() - after.len()] };
-            rest = after;
+            let before = &text[..text.len() - rest.len()];
+            let found = if before.ends_with(is_in_word) { None } else { self.name_at_start(rest) };
+            match found {
+                Some((name, after)) => {
+                    redacted += if name.is_forgotten { PLACEHOLDER } else { &rest[..rest.len() - after.len()] };
+                    rest = after;
+                }
+                None => {
+                    redacted.push(first);
+                    rest = &rest[first.len_utf8()..];
+                }
+            }
         }
         (redacted != text).then_some(redacted)
     }
+
+    /// Returns the longest name with which the text begins and after which the word ends, and the text that follows.
+    fn name_at_start<'a>(&self, text: &'a str) -> Option<(&Name, &'a str)> {
+        let mut found = self.names.iter().filter_map(|name| Some((name, rest_after(text, &name.text)?)));
+        found.find(|(_, after)| !after.starts_with(is_in_word))
+    }
+}
+
+fn is_in_word(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
 }
 
 /// Returns what follows the name, if the text begins with it in any letter case.

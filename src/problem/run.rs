@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, Code, Problem};
 use crate::sql::ObjectName;
 
-/// It is a type of its own, since it ends the work without failing it.
+/// Running out of time has an error type of its own, since it ends a table's work without failing the table.
 #[derive(Debug, thiserror::Error)]
 #[error("max_time ran out")]
 pub struct OutOfTime;

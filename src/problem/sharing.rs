@@ -103,10 +103,10 @@ pub fn constant_too_long(constant: &str, most: u16) -> Problem {
     .advise("Shorten it")
 }
 
-pub fn key_lacks_constants(held: &[ColumnName], wanted: &str) -> Problem {
+pub fn key_lacks_constants(existing: &[ColumnName], wanted: &str) -> Problem {
     let facts = format!(
         "the target's primary key ({}) lacks the constants, so two sources could not have the same key",
-        held.iter().join(", ")
+        existing.iter().join(", ")
     );
     Problem::new(Code::ConstantUnfit, facts)
         .advise("If another job has just got its constants, let its runs finish first")

@@ -143,7 +143,7 @@ pub fn repeated_sort(table: &ObjectName, key: &[&str]) -> Problem {
         .statement("Or, in the source,", ddl::create_index(table, key))
 }
 
-/// This and the next are the context of the server's error.
+/// This problem and the next are added as context to the server's error.
 pub fn expressions_refused() -> Problem {
     Problem::new(Code::BadSql, "cannot compute its `expressions`").advise("Correct them in the job file")
 }
@@ -160,9 +160,10 @@ pub fn query_not_plain(why: &str) -> Problem {
 }
 
 pub fn databases_left_behind(databases: &[String]) -> Problem {
-    let named = match databases {
-        [first, _, _, _, ..] => format!("{first} and {} more", databases.len() - 1),
-        few => few.join(", "),
+    let named = if databases.len() > 3 {
+        format!("{} and {} more", databases[0], databases.len() - 1)
+    } else {
+        databases.join(", ")
     };
     Problem::new(Code::DatabaseGone, format!("the job has copied {named}, and its file no longer has `databases`"))
         .advise("Put `databases` back")

@@ -60,7 +60,7 @@ pub fn no_history_table(name: &ObjectName, columns: [&str; 2]) -> Problem {
         .advise("Set `history` to another name")
 }
 
-/// This and the next two are the context of the server's error.
+/// This problem and the next two are added as context to the server's error.
 pub fn change_refused(statement: &str, around_key: Option<String>) -> Problem {
     let problem = Problem::new(Code::ChangeRefused, format!("cannot run `{}`", statement.trim_end()))
         .advise("Remove the cause that the server names, and the next run tries again");

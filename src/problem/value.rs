@@ -13,7 +13,7 @@ enum Remedy {
         /// This begins the sentence, as in "If that is intended".
         lead: String,
         action: Action,
-        /// It is set if the command may be for another table than the one that has failed.
+        /// This is set if the command may be for another table than the one that has failed.
         table: Option<ObjectName>,
         /// This says what the command loses, as in "deletes those rows".
         cost: Option<String>,
@@ -24,9 +24,16 @@ enum Remedy {
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Remedies {
     in_order: Vec<Remedy>,
-    /// These are the words that lead up to "run:", and T-SQL that changes no stored value. It comes last, so that
-    /// it is clear where it ends.
-    statement: Option<(String, String)>,
+    /// The statement comes last, so that the reader sees where it ends.
+    statement: Option<AdvisedStatement>,
+}
+
+/// T-SQL that the user can run. It changes no stored value.
+#[derive(Debug, Clone, PartialEq)]
+struct AdvisedStatement {
+    /// These words lead up to "run:", as in "In the target,".
+    lead: String,
+    sql: String,
 }
 
 /// A problem or a note in words.
@@ -38,35 +45,42 @@ pub struct Wording {
 
 impl Wording {
     pub fn line(self) -> String {
-        [Some(self.text), self.statement].into_iter().flatten().join(" ")
+        match self.statement {
+            Some(statement) => format!("{} {statement}", self.text),
+            None => self.text,
+        }
     }
 }
 
 impl Remedies {
+    /// Returns the facts, followed by the remedies.
     fn after(&self, facts: &str, place: &Place) -> Wording {
-        let facts = facts.trim_end_matches('.');
-        let mut text =
-            if facts.ends_with('?') || *self == Self::default() { facts.to_owned() } else { format!("{facts}.") };
+        let mut text = facts.trim_end_matches('.').to_owned();
+        let has_remedies = !self.in_order.is_empty() || self.statement.is_some();
+        if has_remedies && !text.ends_with('?') {
+            text.push('.');
+        }
         for remedy in &self.in_order {
             text += &match remedy {
                 Remedy::Advice(advice) => format!(" {advice}."),
                 Remedy::Command { lead, action, table, cost } => {
-                    let command = table.as_ref().map_or(place.clone(), |table| place.table(table)).command(*action);
+                    let command = match table {
+                        Some(table) => place.table(table).command(*action),
+                        None => place.command(*action),
+                    };
                     let cost = cost.as_ref().map(|cost| format!(", which {cost}")).unwrap_or_default();
                     format!(" {lead}, use `{command}`{cost}.")
                 }
             };
         }
-        if let Some((lead, _)) = &self.statement {
-            text += &format!(" {lead} run:");
-        }
-        Wording { text, statement: self.statement.as_ref().map(|(_, sql)| sql.trim_end().to_owned()) }
+        let Some(AdvisedStatement { lead, sql }) = &self.statement else { return Wording { text, statement: None } };
+        Wording { text: format!("{text} {lead} run:"), statement: Some(sql.trim_end().to_owned()) }
     }
 }
 
 /// Why stagecopy will not go on with a table, a database or a command.
 ///
-/// It displays only its facts. So it can be the context of a server's error, whose words then follow the facts.
+/// A problem displays only its facts. So it can be the context of a server's error, whose words then follow the facts.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{facts}")]
 pub struct Problem {
@@ -107,7 +121,7 @@ impl Problem {
     }
 
     pub(super) fn statement(mut self, lead: &str, sql: impl Into<String>) -> Self {
-        self.remedies.statement = Some((lead.to_owned(), sql.into()));
+        self.remedies.statement = Some(AdvisedStatement { lead: lead.to_owned(), sql: sql.into() });
         self
     }
 
@@ -155,7 +169,7 @@ impl Note {
     }
 
     pub(super) fn statement(mut self, lead: &str, sql: String) -> Self {
-        self.remedies.statement = Some((lead.to_owned(), sql));
+        self.remedies.statement = Some(AdvisedStatement { lead: lead.to_owned(), sql });
         self
     }
 
