@@ -1,4 +1,4 @@
-//! A feed into a bulk-load stream.
+//! Loads the rows of a feed into a table, by a bulk-load stream.
 
 use anyhow::Result;
 
@@ -8,14 +8,14 @@ use crate::{
     sql::{Key, Literal, Row, Statement, row_bytes},
 };
 
-/// Rows that are set aside from the stream wait in memory up to this size.
+/// Rows that are too long for the stream wait in memory, up to this size.
 const SET_ASIDE_BYTES: usize = 4 << 20;
 
-/// A request takes 2,100.
+/// SQL Server allows 2,100 parameters in one request.
 const MOST_PARAMETERS: usize = 2000;
 
-/// Loads at most one batch, and returns the number of rows. Rows with a value too long for the
-/// stream go by the statement that `insert` makes. `seen` is called with each row.
+/// Loads at most one batch, and returns the number of rows. Rows with a value too long for the stream are written by
+/// the statement that `insert` makes. `on_row` is called with each row.
 ///
 /// If the feed fails, the stream is dropped unfinished: finishing it would load the part.
 pub(super) async fn load(
@@ -24,7 +24,7 @@ pub(super) async fn load(
     feed: &mut Feed,
     limit: Limit,
     insert: impl Fn(Vec<Key>) -> Statement,
-    mut seen: impl FnMut(&Row),
+    mut on_row: impl FnMut(&Row),
 ) -> Result<u64> {
     let mut rows = 0;
     let mut bytes = 0;
@@ -42,7 +42,7 @@ pub(super) async fn load(
             && long_rows.len() < most_long_rows
             && let Some(row) = next.take_if(|row| stream.is_some() || !table.takes(row))
         {
-            seen(&row);
+            on_row(&row);
             let size = row_bytes(&row);
             rows += 1;
             bytes += size;

@@ -7,7 +7,7 @@ use crate::{plan::Age, sql::Row};
 pub struct ChangedRow {
     pub row: Row,
     pub age: Age,
-    /// The columns that differ; `None` if the row is missing.
+    /// These columns differ. It is `None` if the target lacks the row.
     pub columns: Option<Vec<usize>>,
 }
 
@@ -17,7 +17,7 @@ impl ChangedRow {
         self.age == Age::Deferred && self.columns.is_none()
     }
 
-    /// Takes a row as it was read, with its tag if it has one.
+    /// Makes a missing row from a row as it was read. A value after the first `width` is the tag that gives its age.
     pub fn missing(mut row: Row, width: usize) -> Self {
         let age = Age::from_tag(row.get(width));
         row.truncate(width);

@@ -24,7 +24,7 @@ pub struct Limit {
     pub bytes: usize,
     /// At this moment the batch ends with the rows that it has, so that they can still be committed.
     pub deadline: Option<Instant>,
-    /// So it does when `pause_when` comes to hold.
+    /// The batch also ends early when `pause_when` begins to hold.
     pub ends_at_pause: bool,
 }
 
@@ -35,26 +35,31 @@ impl Limit {
         Self { rows: NonZeroUsize::new(rows).unwrap_or(NonZeroUsize::MIN), bytes, ..Self::NONE }
     }
 
-    /// The same limit for work that can go on later from any row.
+    /// Returns the same limit for work that can be resumed from any row, and so may stop at a deadline or a pause.
     pub fn until(self, deadline: Option<Instant>) -> Self {
         Self { deadline, ends_at_pause: true, ..self }
     }
 }
 
-type Sieve = Box<dyn FnMut(&mut Row) -> bool + Send + Sync>;
+/// Rows of less than this size would fill less than half of an extent, which has 64 kB.
+const HANDFUL_BYTES: usize = 32 << 10;
 
+type RowFilter = Box<dyn FnMut(&mut Row) -> bool + Send + Sync>;
+
+/// The writer's end of a read. Dropping it stops the reading task.
 pub struct Feed {
     ready: VecDeque<Row>,
     room: Room,
-    sieve: Option<Sieve>,
+    filter: Option<RowFilter>,
     /// It is `None` for rows that are in memory already.
     traffic: Option<Arc<Traffic>>,
+    /// This is the reading task with its channel. It is `None` once the task has ended, or if there never was one.
     reading: Option<(mpsc::UnboundedReceiver<Chunk>, AbortOnDropHandle<Result<()>>)>,
 }
 
 impl From<Vec<Row>> for Feed {
     fn from(rows: Vec<Row>) -> Self {
-        Self { ready: rows.into(), room: Room::of(0), sieve: None, traffic: None, reading: None }
+        Self { ready: rows.into(), room: Room::of(0), filter: None, traffic: None, reading: None }
     }
 }
 
@@ -65,18 +70,20 @@ impl Feed {
         read: impl FnOnce(Queue) -> F,
     ) -> Self {
         let (queue, receiver) = Queue::new(traffic.clone(), queue_bytes);
+        let room = queue.room.clone();
+        let task = AbortOnDropHandle::new(tokio::spawn(Activity::pass_on(read(queue))));
         Self {
             ready: VecDeque::new(),
-            room: queue.room.clone(),
-            sieve: None,
+            room,
+            filter: None,
             traffic: Some(traffic.clone()),
-            reading: Some((receiver, AbortOnDropHandle::new(tokio::spawn(Activity::pass_on(read(queue)))))),
+            reading: Some((receiver, task)),
         }
     }
 
-    /// Passes on only the rows that `keeps` says so for, as it leaves them.
-    pub fn sifted(self, keeps: impl FnMut(&mut Row) -> bool + Send + Sync + 'static) -> Self {
-        Self { sieve: Some(Box::new(keeps)), ..self }
+    /// Passes on only the rows for which `keeps` returns true. `keeps` may change a row.
+    pub fn filtered(self, keeps: impl FnMut(&mut Row) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Box::new(keeps)), ..self }
     }
 
     /// Lets the reader run further ahead, for a consumer that takes many rows and is then busy.
@@ -84,13 +91,15 @@ impl Feed {
         self.room.grow(bytes);
     }
 
-    /// Waits for a row or the end. An error of the reader comes out here, in place of the end.
+    /// Waits until there is a row or the read has ended. If the read has failed, this returns its error.
     pub async fn has_more(&mut self) -> Result<bool> {
         while self.ready.is_empty() {
             let Some((chunks, task)) = &mut self.reading else { return Ok(false) };
             match chunks.recv().await {
                 Some((mut rows, _room)) => {
-                    self.sieve.iter_mut().for_each(|keeps| rows.retain_mut(keeps));
+                    if let Some(keeps) = &mut self.filter {
+                        rows.retain_mut(keeps);
+                    }
                     self.ready = rows.into();
                 }
                 None => {
@@ -106,11 +115,14 @@ impl Feed {
     /// Says whether the rows that have arrived would leave most of an extent empty. A bulk load may reserve a new one,
     /// however few its rows are, and so waste 64 kB in each round of `run --every`.
     pub fn is_a_handful(&self) -> bool {
-        let mut sizes = self.ready.iter().scan(0, |sum, row| {
-            *sum += row_bytes(row);
-            Some(*sum)
-        });
-        sizes.all(|sum| sum < 32 << 10)
+        let mut bytes = 0;
+        for row in &self.ready {
+            bytes += row_bytes(row);
+            if bytes >= HANDFUL_BYTES {
+                return false;
+            }
+        }
+        true
     }
 
     /// Says whether the feed is known to have no more rows.
@@ -123,9 +135,9 @@ impl Feed {
         Ok(self.ready.pop_front())
     }
 
-    /// Returns the next row of a batch that has so many `rows` and `bytes`, or `None` at its end.
+    /// Returns the next row for a batch that already has `rows` and `bytes`, or `None` if the batch ends here.
     pub(super) async fn next_within(&mut self, limit: Limit, rows: usize, bytes: usize) -> Result<Option<Row>> {
-        if rows >= limit.rows.get() || rows > 0 && bytes >= limit.bytes {
+        if rows >= limit.rows.get() || (rows > 0 && bytes >= limit.bytes) {
             return Ok(None);
         }
         if rows == 0 || !self.ready.is_empty() {
@@ -134,7 +146,7 @@ impl Feed {
         if limit.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Ok(None);
         }
-        let traffic = self.traffic.clone().filter(|_| limit.ends_at_pause);
+        let traffic = if limit.ends_at_pause { self.traffic.clone() } else { None };
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(traffic.as_deref().map(Traffic::paused)) => Ok(None),

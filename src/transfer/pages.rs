@@ -8,20 +8,20 @@ use crate::{
     sql::{Key, KeyRange, Statement, TableMapping},
 };
 
-/// Keeps each read of the source short.
+/// A page of this size keeps each read of the source short.
 pub const PAGE_ROWS: u64 = 50_000;
 const FIRST_LOCKING_PAGE_ROWS: u64 = 4_000;
-/// So many rows with long values are read at once, while their size is not known.
+/// Rows with long values are read this many at a time, until their size is known.
 pub(super) const FEW_LONG_ROWS: usize = 16;
-/// Where each page would scan the table, there is one.
-const SORTED_PAGE_ROWS: u64 = 2_000_000_000;
+/// This is large enough for all rows to come in one page, for a table that each page would have to scan.
+const SINGLE_PAGE_ROWS: u64 = 2_000_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Paging {
     /// Each page is a seek that blocks nobody.
     Seeking,
-    /// A locking read that waited for our writer would keep the source's users waiting too. So its
-    /// pages are small enough to be taken in whole.
+    /// If a read that takes locks had to wait for our writer, the source's users would wait too. So its pages are small
+    /// enough to be received whole.
     Locking,
     /// No index has the key's order, so all rows come in one sorted read.
     Sorted,
@@ -36,7 +36,8 @@ pub(super) struct Pages<'a> {
 }
 
 impl Pages<'_> {
-    /// `page` makes the statement for so many rows of one part of a range.
+    /// `page` makes the statement for one page. It gets the rest of the range, the depth of the part to read (see
+    /// [`KeyRange::parts`]), and the number of rows.
     pub async fn read<F: Future<Output = Result<Connection>>>(
         self,
         connect: impl Fn() -> F,
@@ -44,43 +45,51 @@ impl Pages<'_> {
         page: impl Fn(&KeyRange, usize, usize) -> Statement,
         mut queue: Queue,
     ) -> Result<()> {
-        let (Self { paging, mapping, max_rows }, key) = (&self, &self.mapping.key);
-        // The second number is the size in bytes that pages are brought to, if they have to fit in memory.
-        let (mut page_rows, page_bytes) = match paging {
-            Paging::Seeking => (PAGE_ROWS, None),
-            Paging::Sorted => (SORTED_PAGE_ROWS, None),
-            Paging::Locking => {
-                queue.chunk_limit = 2 * QUEUE_BYTES;
-                (FIRST_LOCKING_PAGE_ROWS, Some(QUEUE_BYTES * 3 / 2))
-            }
-            Paging::Whole { seeks } => {
-                queue.chunk_limit = usize::MAX;
-                let rows = if mapping.has_long_values() { FEW_LONG_ROWS as u64 } else { FIRST_LOCKING_PAGE_ROWS };
-                (rows, Some(QUEUE_BYTES * if *seeks { 4 } else { 16 }))
-            }
-        };
+        let key = &self.mapping.key;
+        match self.paging {
+            Paging::Seeking | Paging::Sorted => {}
+            Paging::Locking => queue.chunk_limit = 2 * QUEUE_BYTES,
+            Paging::Whole { .. } => queue.chunk_limit = usize::MAX,
+        }
+        let mut page_rows = self.first_page_rows();
         let mut parts = range.parts();
         while let Some(depth) = parts.next() {
-            let rows = if *paging == Paging::Sorted { page_rows } else { page_rows.min(*max_rows as u64) };
-            if queue.fill(&mut connect().await?, &page(&range, depth, rows as usize), key).await? == rows {
+            let asked = if self.paging == Paging::Sorted { page_rows } else { page_rows.min(self.max_rows as u64) };
+            let received = queue.fill(&mut connect().await?, &page(&range, depth, asked as usize), key).await?;
+            if received == asked {
                 range.advance(Key::of(queue.chunk.last().expect("a page has rows"), key))?;
                 parts = range.parts();
-                if let Some(bytes) = page_bytes {
-                    // The sizes are powers of two, so that the server caches few plans.
-                    let fitting = bytes as u64 * queue.rows / queue.bytes;
-                    let most = if *paging == (Paging::Whole { seeks: false }) {
-                        page_rows * 256
-                    } else {
-                        PAGE_ROWS.min(page_rows * 16)
-                    };
-                    page_rows = 1
-                        << fitting
-                            .clamp(1, if mapping.has_long_values() { most.min(page_rows * 16) } else { most })
-                            .ilog2();
-                }
+                page_rows = self.next_page_rows(page_rows, &queue);
             }
             queue.flush().await?;
         }
         Ok(())
+    }
+
+    fn first_page_rows(&self) -> u64 {
+        match self.paging {
+            Paging::Seeking => PAGE_ROWS,
+            Paging::Sorted => SINGLE_PAGE_ROWS,
+            Paging::Whole { .. } if self.mapping.has_long_values() => FEW_LONG_ROWS as u64,
+            Paging::Locking | Paging::Whole { .. } => FIRST_LOCKING_PAGE_ROWS,
+        }
+    }
+
+    /// Pages that have to fit in memory are sized by the average of the rows that `queue` has had so far.
+    fn next_page_rows(&self, page_rows: u64, queue: &Queue) -> u64 {
+        let page_bytes = match self.paging {
+            Paging::Seeking | Paging::Sorted => return page_rows,
+            Paging::Locking => QUEUE_BYTES * 3 / 2,
+            Paging::Whole { seeks: true } => QUEUE_BYTES * 4,
+            Paging::Whole { seeks: false } => QUEUE_BYTES * 16,
+        };
+        let most = match self.paging {
+            Paging::Whole { seeks: false } if self.mapping.has_long_values() => page_rows * 16,
+            Paging::Whole { seeks: false } => page_rows * 256,
+            _ => PAGE_ROWS.min(page_rows * 16),
+        };
+        let fitting = page_bytes as u64 * queue.rows / queue.bytes;
+        // The sizes are powers of two, so that the server caches few plans.
+        1 << fitting.clamp(1, most).ilog2()
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 const CHUNK_BYTES: usize = 128 << 10;
 pub(super) const QUEUE_BYTES: usize = 1 << 20;
 
-/// The permit is the chunk's room in the queue.
+/// Rows that go through the queue together. The permit holds their room in the queue until it is dropped.
 pub(super) type Chunk = (Vec<Row>, OwnedSemaphorePermit);
 
 /// The reading task's end of a feed.
@@ -24,10 +24,12 @@ pub(super) struct Queue {
     sender: mpsc::UnboundedSender<Chunk>,
     traffic: Arc<Traffic>,
     pub room: Room,
-    /// Holds the last row until the next one has come.
+    /// These rows have not been sent yet. `fill` always leaves its last row here, so that its key can be looked at.
     pub chunk: Vec<Row>,
     chunk_bytes: usize,
+    /// A chunk is sent on once it has this many bytes.
     pub chunk_limit: usize,
+    /// `rows` and `bytes` count all that has been read, in every chunk.
     pub rows: u64,
     pub bytes: u64,
 }
@@ -36,22 +38,21 @@ impl Queue {
     pub fn new(traffic: Arc<Traffic>, bytes: usize) -> (Self, mpsc::UnboundedReceiver<Chunk>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let room = Room::of(bytes);
-        (
-            Self {
-                sender,
-                traffic,
-                room,
-                chunk: Vec::new(),
-                chunk_bytes: 0,
-                chunk_limit: CHUNK_BYTES,
-                rows: 0,
-                bytes: 0,
-            },
-            receiver,
-        )
+        let queue = Self {
+            sender,
+            traffic,
+            room,
+            chunk: Vec::new(),
+            chunk_bytes: 0,
+            chunk_limit: CHUNK_BYTES,
+            rows: 0,
+            bytes: 0,
+        };
+        (queue, receiver)
     }
 
-    /// Returns how many rows the server sent. They come in the order of `key`, if there is one.
+    /// Runs the statement, and returns how many rows the server sent. Unless `key` is empty, the rows have to come in
+    /// its order.
     pub async fn fill(&mut self, connection: &mut Connection, statement: &Statement, key: &[usize]) -> Result<u64> {
         let mut stream = connection.stream(statement).await?;
         let mut sent = 0;
@@ -98,8 +99,9 @@ impl Room {
         self.size.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// A chunk that is larger than the queue has it to itself.
+    /// Waits for room. A chunk that is larger than the queue waits until the queue is empty.
     async fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        Ok(self.free.clone().acquire_many_owned(bytes.min(self.size.load(Ordering::Relaxed)) as u32).await?)
+        let permits = bytes.min(self.size.load(Ordering::Relaxed));
+        Ok(self.free.clone().acquire_many_owned(permits as u32).await?)
     }
 }

@@ -23,9 +23,10 @@ pub struct Reader {
     pub server: Server,
     pub mapping: Arc<TableMapping>,
     pub side: Side,
+    /// The reads use snapshot isolation.
     pub snapshot: bool,
     pub takes_locks: bool,
-    /// Without an index on the key, each read of a range scans and sorts the whole table.
+    /// An index has the key's order. Without one, each read of a range scans and sorts the whole table.
     pub seeks: bool,
     /// On a link that keeps breaking, only small pages get through.
     pub max_page_rows: NonZeroUsize,
@@ -44,7 +45,8 @@ impl Reader {
         Self { mapping: Arc::new(mapping), ..self.clone() }
     }
 
-    /// On a link that keeps breaking, rows that are read ahead are lost, and use up what it can carry.
+    /// Says whether rows may be read before they are needed. On a link that keeps breaking they would be lost, and
+    /// would use up the little that it carries.
     pub fn reads_ahead(&self) -> bool {
         self.max_page_rows == NonZeroUsize::MAX
     }
@@ -84,7 +86,7 @@ impl Reader {
         Ok(self.row(statement).await?.as_ref().map(Key::whole))
     }
 
-    /// Finds a key about so many rows into a range, by seeks alone. Returns `None` if the range has fewer.
+    /// Finds the key that lies about `rows` rows into a range, by seeks alone. Returns `None` if the range has fewer.
     pub async fn key_after(&self, rows: u64, range: &KeyRange) -> Result<Option<Key>> {
         for depth in range.parts() {
             if let Some(key) = self.key(self.read().within_part(range, depth).nth_key(rows)).await? {
@@ -106,7 +108,8 @@ impl Reader {
     pub fn queries(&self, statements: Vec<Statement>) -> Feed {
         let reader = self.clone();
         Feed::spawn(self.server.traffic(), self.queue_bytes(), |mut queue| async move {
-            // The consumer of a look-up may need the one connection of a snapshot, so it must not be waited for.
+            // A snapshot has one connection, which the consumer of a look-up may need too. So each result is received
+            // whole, and the read never waits for the consumer.
             if reader.server.holds_snapshot() && !reader.mapping.key.is_empty() {
                 queue.chunk_limit = usize::MAX;
             }
@@ -120,12 +123,12 @@ impl Reader {
 
     /// Feeds the selected rows of a range in key order; for a table with no key, in one read and no order.
     pub fn rows(&self, selection: &Selection, range: &KeyRange) -> Feed {
-        match self.mapping.key.is_empty() {
-            true => self.queries(vec![self.select(selection).rows()]),
-            false if self.takes_locks && self.seeks && selection.indexed.is_some() => {
-                self.by_listed_keys(selection, range)
-            }
-            false => self.pages(selection, range),
+        if self.mapping.key.is_empty() {
+            self.queries(vec![self.select(selection).rows()])
+        } else if self.takes_locks && self.seeks && selection.indexed.is_some() {
+            self.by_listed_keys(selection, range)
+        } else {
+            self.pages(selection, range)
         }
     }
 
@@ -141,7 +144,8 @@ impl Reader {
             ..Selection::default()
         };
         let mut keys = self.with_mapping(unfiltered).pages(&listed, range);
-        let limit = Limit::of((Read::match_limit(self.mapping.key.len())).min(self.max_page_rows.get()), usize::MAX);
+        let batch_keys = Read::match_limit(self.mapping.key.len()).min(self.max_page_rows.get());
+        let limit = Limit::of(batch_keys, usize::MAX);
         Feed::spawn(self.server.traffic(), self.queue_bytes(), move |mut queue| async move {
             queue.chunk_limit = 2 * QUEUE_BYTES;
             while keys.has_more().await? {
@@ -155,11 +159,14 @@ impl Reader {
     }
 
     fn pages(&self, selection: &Selection, range: &KeyRange) -> Feed {
-        let paging = match self.seeks {
-            _ if self.server.holds_snapshot() => Paging::Whole { seeks: self.seeks },
-            true if self.side == Side::Source && !self.snapshot => Paging::Locking,
-            true => Paging::Seeking,
-            false => Paging::Sorted,
+        let paging = if self.server.holds_snapshot() {
+            Paging::Whole { seeks: self.seeks }
+        } else if !self.seeks {
+            Paging::Sorted
+        } else if self.side == Side::Source && !self.snapshot {
+            Paging::Locking
+        } else {
+            Paging::Seeking
         };
         let reader = self.clone();
         let selection = selection.clone();
@@ -174,9 +181,12 @@ impl Reader {
 
     /// Feeds the selected rows whose `columns` have one of `values`.
     pub fn lookup(&self, selection: &Selection, columns: &[usize], values: &[Key]) -> Feed {
-        let in_memory =
-            if self.server.holds_snapshot() && self.mapping.has_long_values() { FEW_LONG_ROWS } else { usize::MAX };
-        let batches = values.chunks(Read::match_limit(columns.len()).min(self.max_page_rows.get()).min(in_memory));
+        let mut batch_values = Read::match_limit(columns.len()).min(self.max_page_rows.get());
+        // In a snapshot each result is held in memory whole. See `queries`.
+        if self.server.holds_snapshot() && self.mapping.has_long_values() {
+            batch_values = batch_values.min(FEW_LONG_ROWS);
+        }
+        let batches = values.chunks(batch_values);
         self.queries(batches.map(|values| self.select(selection).matching(columns, values).rows()).collect())
     }
 

@@ -1,9 +1,9 @@
 //! Transactions that write to the target.
 
-use itertools::Itertools;
 use std::ops::AddAssign;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{Feed, Limit, bulk};
@@ -16,8 +16,8 @@ use crate::{
     },
 };
 
-/// A statement that takes 5,000 locks is given a table lock, which would block reports. A row can
-/// take two locks in one index, and its page another.
+/// This many rows may be written in one transaction to a table that has readers. A statement that takes 5,000 locks is
+/// given a table lock, which would block reports. A row can take two locks in one index, and its page another.
 pub const MAX_LIVE_ROWS: usize = 2_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -46,8 +46,9 @@ pub enum Locking {
 /// An open transaction. Dropping it rolls back.
 pub struct TargetTransaction {
     pub connection: Connection,
-    /// Statements that go out with the commit, which saves a round trip.
+    /// These statements are sent with the commit, which saves a round trip.
     deferred: String,
+    /// These statements drop the work tables.
     cleanup: String,
     counts: Counts,
 }
@@ -57,15 +58,17 @@ impl TargetTransaction {
         Self::begin_with(target, "", work_tables).await
     }
 
+    /// Begins a transaction, runs `script` in it, and creates the work tables, all in one request.
     pub async fn begin_with(target: &Server, script: &str, work_tables: &[&WorkTable<'_>]) -> Result<Self> {
         let mut connection = target.connect().await?;
-        connection.begin(&work_tables.iter().fold(script.to_owned(), |script, table| script + &table.create())).await?;
+        let creation: String = work_tables.iter().map(|table| table.create()).collect();
+        connection.begin(&format!("{script}{creation}")).await?;
         let cleanup = work_tables.iter().map(|table| table.drop()).collect();
         Ok(Self { connection, deferred: String::new(), cleanup, counts: Counts::default() })
     }
 
-    /// Inserts rows that the target is known not to have, up to the limit.
-    /// Also returns how many those were, and the last key.
+    /// Begins a transaction, and inserts one batch of rows that the target is known not to have. Returns the open
+    /// transaction, the number of rows, and the last row's key.
     pub async fn insert(
         target: &Server,
         script_before: &str,
@@ -75,29 +78,48 @@ impl TargetTransaction {
         locking: Locking,
     ) -> Result<(Self, u64, Key)> {
         let mapping = &*to.mapping;
-        if !to.takes_bulk() {
+        let mut last = LastKey::default();
+        let note_key = |row: &Row| last.note(row, &mapping.key);
+        let mut transaction;
+        let rows;
+        if to.takes_bulk() {
+            transaction = Self::begin_with(target, script_before, &[]).await?;
+            rows = transaction.load_directly(to, feed, limit, locking, note_key).await?;
+        } else {
             let work = WorkTable::new(mapping, 0);
-            let mut transaction = Self::begin_with(target, script_before, &[&work]).await?;
-            let mut last = LastKey::default();
-            let rows = transaction.stage_batch(&work, feed, limit, |row| last.note(row, &mapping.key)).await?;
+            transaction = Self::begin_with(target, script_before, &[&work]).await?;
+            rows = transaction.stage_batch(&work, feed, limit, note_key).await?;
             transaction.write(to, to.insert(&work)).await?;
-            return Ok((transaction, rows, Key::whole(&last.0)));
         }
-        let mut transaction = Self::begin_with(target, script_before, &[]).await?;
+        Ok((transaction, rows, Key::whole(&last.0)))
+    }
+
+    /// Bulk-loads one batch straight into the target, and returns the number of rows.
+    async fn load_directly(
+        &mut self,
+        to: &Destination,
+        feed: &mut Feed,
+        limit: Limit,
+        locking: Locking,
+        on_row: impl FnMut(&Row),
+    ) -> Result<u64> {
+        let mapping = &*to.mapping;
         let (added, values): (Vec<_>, Vec<_>) = mapping.added.values().unwrap_or_default().into_iter().unzip();
         let mut whole = mapping.clone();
         whole.columns.extend(added.into_iter().map(ColumnMapping::plain));
         let name = mapping.target.quoted();
         let columns = whole.target_columns();
-        // The constants lead the target's key, and text among them sorts alike on any server, since it is all the same.
+        // The constants lead the target's key. Each has one value in all rows, so their collation cannot affect the
+        // order.
         let constants = (mapping.columns.len()..).take(mapping.added.constants.len());
-        let sorted_by: Vec<_> = constants.chain(mapping.key.iter().copied()).filter(|_| to.clustered_by_key).collect();
-        // Other jobs may be writing the table.
+        let sorted_by: Vec<_> =
+            if to.clustered_by_key { constants.chain(mapping.key.iter().copied()).collect() } else { Vec::new() };
+        // Other jobs may be writing a table that has constants.
         let table_lock = locking == Locking::Table && mapping.added.constants.is_empty();
         let mut table =
             BulkTable::new(&name, &columns, &sorted_by, BulkOptions { table_lock, fire_triggers: to.fires_triggers })
                 .adding(&values);
-        if !transaction.connection.dialect().bulk_loads_empty_ntext() {
+        if !self.connection.dialect().bulk_loads_empty_ntext() {
             let ntext = mapping.columns.iter().positions(|column| column.target.ty == SqlType::NChar(Size::Legacy));
             table = table.losing_empty_text(ntext.collect());
         }
@@ -109,12 +131,9 @@ impl TargetTransaction {
             insert.text = to.with_triggers_disabled(&insert.text);
             insert
         };
-        let mut last = LastKey::default();
-        let rows =
-            bulk::load(&mut transaction.connection, &table, feed, limit, insert, |row| last.note(row, &mapping.key))
-                .await?;
-        transaction.counts.inserted = rows;
-        Ok((transaction, rows, Key::whole(&last.0)))
+        let rows = bulk::load(&mut self.connection, &table, feed, limit, insert, on_row).await?;
+        self.counts.inserted = rows;
+        Ok(rows)
     }
 
     /// Fills a work table, and returns the number of rows.
@@ -127,11 +146,11 @@ impl TargetTransaction {
         work: &WorkTable<'_>,
         feed: &mut Feed,
         limit: Limit,
-        seen: impl FnMut(&Row),
+        on_row: impl FnMut(&Row),
     ) -> Result<u64> {
         let columns = work.columns();
         let table = BulkTable::new(work.name(), &columns, &[], BulkOptions { table_lock: true, fire_triggers: false });
-        bulk::load(&mut self.connection, &table, feed, limit, |rows| work.insert_values(rows), seen).await
+        bulk::load(&mut self.connection, &table, feed, limit, |rows| work.insert_values(rows), on_row).await
     }
 
     pub fn counts(&self) -> Counts {
@@ -144,19 +163,21 @@ impl TargetTransaction {
 
     /// Defers a destination's script, unless it has parameters, which the commit cannot take.
     pub async fn write(&mut self, to: &Destination, script: String) -> Result<()> {
-        match to.mapping.added.statement(&script, Params::default()) {
-            plain if plain.params.is_empty() => self.defer(plain.text),
-            statement => _ = self.count(statement).await?,
+        let statement = to.mapping.added.statement(&script, Params::default());
+        if statement.params.is_empty() {
+            self.defer(statement.text);
+        } else {
+            self.run_counted(statement).await?;
         }
         Ok(())
     }
 
     /// Runs a destination's script now, and returns what it changed.
     pub async fn run(&mut self, to: &Destination, script: &str, params: Params) -> Result<Counts> {
-        self.count(to.mapping.added.statement(script, params)).await
+        self.run_counted(to.mapping.added.statement(script, params)).await
     }
 
-    async fn count(&mut self, script: Statement) -> Result<Counts> {
+    async fn run_counted(&mut self, script: Statement) -> Result<Counts> {
         let counts = self.connection.record(Statement { text: write::counted(&script.text), ..script }).await?;
         self.counts += counts;
         Ok(counts)
@@ -166,24 +187,26 @@ impl TargetTransaction {
     pub async fn flush(&mut self) -> Result<()> {
         let script = std::mem::take(&mut self.deferred);
         if !script.is_empty() {
-            self.count(script.into()).await?;
+            self.run_counted(script.into()).await?;
         }
         Ok(())
     }
 
-    /// Commits if `fence` passes, and returns all that the transaction changed.
+    /// Runs what was deferred, and commits unless the statements of `fence` throw. Returns all that the transaction
+    /// changed.
     pub async fn commit(mut self, fence: &str) -> Result<Counts> {
         let script = format!("{}{fence}{}", self.deferred, self.cleanup);
         if self.deferred.is_empty() {
             self.connection.commit(&script).await?;
         } else {
-            self.counts += self.connection.commit(&write::counted(&script)).await?.records()?.pop().unwrap_or_default();
+            let result = self.connection.commit(&write::counted(&script)).await?;
+            self.counts += result.records()?.pop().unwrap_or_default();
         }
         Ok(self.counts)
     }
 }
 
-/// The key cells of the latest row, kept without allocating for each.
+/// The key values of the latest row. One vector serves for all rows, to save an allocation for each.
 #[derive(Default)]
 struct LastKey(Vec<Value>);
 
