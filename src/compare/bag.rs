@@ -9,55 +9,63 @@ use crate::sql::{Buckets, Side};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Surplus {
     pub hash: i64,
+    /// This many of those rows have to be deleted.
     pub going: u64,
+    /// The source has this many, so they stay.
     pub staying: u64,
 }
 
 pub struct Matching {
     buckets: Buckets,
-    /// These are the target's hashes, by their buckets and then by value.
-    held: Vec<Held>,
-    /// So many of those have been looked through for a surplus.
+    /// They are sorted by bucket, and then by value.
+    target_hashes: Vec<TargetHash>,
+    /// `take_surplus` has dealt with this many of `target_hashes`.
     settled: usize,
-    /// These are the number and the sum of the source's rows so far, by their bucket.
-    seen: HashMap<usize, (u64, i128)>,
+    /// For each bucket, these are the number and the sum of the source's rows that have arrived so far.
+    source_sums: HashMap<usize, (u64, i128)>,
 }
 
-struct Held {
+struct TargetHash {
     hash: i64,
     rows: u32,
+    /// This many of the target's `rows` have been matched with a row of the source.
     matched: u32,
 }
 
 impl Matching {
     pub fn new(buckets: Buckets, counted_hashes: Vec<(i64, u32)>) -> Self {
-        let mut held: Vec<_> = counted_hashes.into_iter().map(|(hash, rows)| Held { hash, rows, matched: 0 }).collect();
-        held.sort_unstable_by_key(|held| (buckets.of_hash(held.hash), held.hash));
-        Self { buckets, held, settled: 0, seen: HashMap::new() }
+        let mut target_hashes: Vec<_> =
+            counted_hashes.into_iter().map(|(hash, rows)| TargetHash { hash, rows, matched: 0 }).collect();
+        target_hashes.sort_unstable_by_key(|held| (buckets.of_hash(held.hash), held.hash));
+        Self { buckets, target_hashes, settled: 0, source_sums: HashMap::new() }
     }
 
-    /// Takes in one row of the source, and says whether the target lacks it.
+    /// Counts one row of the source, and says whether the target lacks it.
     pub fn is_missing(&mut self, hash: i64) -> bool {
         let buckets = self.buckets;
-        let bucket = self.buckets.of_hash(hash);
-        let (rows, total) = self.seen.entry(bucket).or_default();
+        let bucket = buckets.of_hash(hash);
+        let (rows, total) = self.source_sums.entry(bucket).or_default();
         *rows += 1;
         *total += buckets.hash.term(hash);
-        match self.held.binary_search_by_key(&(bucket, hash), |held| (buckets.of_hash(held.hash), held.hash)) {
-            Ok(place) if self.held[place].matched < self.held[place].rows => {
-                self.held[place].matched += 1;
-                false
-            }
-            _ => true,
+        let place =
+            self.target_hashes.binary_search_by_key(&(bucket, hash), |held| (buckets.of_hash(held.hash), held.hash));
+        let Ok(place) = place else { return true };
+        let held = &mut self.target_hashes[place];
+        if held.matched == held.rows {
+            return true;
         }
+        held.matched += 1;
+        false
     }
 
-    /// Takes the surplus of the buckets before this one, whose source rows have all been seen. `None` means all buckets.
+    /// Returns the surplus in the buckets below `before` that has not been returned yet. All source rows of those
+    /// buckets must have arrived. `None` means all buckets.
     pub fn take_surplus(&mut self, before: Option<usize>) -> Vec<Surplus> {
-        let end =
-            self.held.partition_point(|held| before.is_none_or(|bucket| self.buckets.of_hash(held.hash) < bucket));
+        let end = self
+            .target_hashes
+            .partition_point(|held| before.is_none_or(|bucket| self.buckets.of_hash(held.hash) < bucket));
         let start = std::mem::replace(&mut self.settled, end);
-        let unmatched = self.held[start..end].iter().filter(|held| held.matched < held.rows);
+        let unmatched = self.target_hashes[start..end].iter().filter(|held| held.matched < held.rows);
         unmatched
             .map(|held| Surplus {
                 hash: held.hash,
@@ -70,7 +78,7 @@ impl Matching {
     /// Says whether the source still had the same rows in these buckets as when it was summed up.
     pub fn agrees_with(&self, sums: &Sums, buckets: &[usize]) -> bool {
         buckets.iter().all(|bucket| {
-            let (rows, total) = self.seen.get(bucket).copied().unwrap_or_default();
+            let (rows, total) = self.source_sums.get(bucket).copied().unwrap_or_default();
             sums.in_bucket(Side::Source, *bucket) == (rows, &total.to_string())
         })
     }
@@ -105,7 +113,9 @@ mod tests {
             let mut missing = Vec::new();
             let mut surplus = Vec::new();
             for &hash in &source {
-                missing.extend(matching.is_missing(hash).then_some(hash));
+                if matching.is_missing(hash) {
+                    missing.push(hash);
+                }
                 if rng.bool() {
                     surplus.extend(matching.take_surplus(Some(buckets.of_hash(hash))));
                 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 const BUCKETS: usize = 1 << 16;
-/// The hashes of so many rows are held in memory.
+/// The hashes of about this many rows may be held in memory.
 const MOST_LISTED: u64 = 400_000;
 
 #[derive(Debug, Default)]
@@ -20,47 +20,71 @@ pub struct BagDifference {
     pub rows: u64,
     pub missing: u64,
     pub extra: u64,
-    /// Without this, the two numbers are only the least that can be.
+    /// If this is false, `missing` and `extra` are only lower bounds.
     pub is_exact: bool,
-    /// These are the first few.
+    /// This and `extra_rows` hold the first few rows, as examples.
     pub missing_rows: Vec<Row>,
     pub extra_rows: Vec<Row>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+struct BucketSum {
+    rows: u64,
+    sum_of_hashes: u64,
+}
+
 /// Reads both sides once if they are equal. If not, it reads them again for the buckets that differ.
 pub async fn compare_bags(source: &Reader, target: &Reader, shown: usize) -> Result<BagDifference> {
-    let (wanted, held) = tokio::try_join!(digest(source), digest(target))?;
-    let mut found =
-        BagDifference { rows: wanted.iter().map(|(rows, _)| rows).sum(), is_exact: true, ..Default::default() };
+    let (in_source, in_target) = tokio::try_join!(sum_up(source), sum_up(target))?;
+    let rows = in_source.iter().map(|bucket| bucket.rows).sum();
+    let mut found = BagDifference { rows, is_exact: true, ..Default::default() };
     let mut is_listed = vec![false; BUCKETS];
     let mut listed_rows = 0;
-    for bucket in (0..BUCKETS).filter(|&bucket| wanted[bucket] != held[bucket]) {
-        let wanted = wanted[bucket].0;
-        let held = held[bucket].0;
+    for bucket in (0..BUCKETS).filter(|&bucket| in_source[bucket] != in_target[bucket]) {
+        let source_rows = in_source[bucket].rows;
+        let target_rows = in_target[bucket].rows;
         if listed_rows < MOST_LISTED {
             is_listed[bucket] = true;
-            listed_rows += held.max(1);
+            listed_rows += target_rows.max(1);
+            continue;
+        }
+        found.is_exact = false;
+        if source_rows == target_rows {
+            // The sums differ, so each side has at least one row that the other lacks.
+            found.missing += 1;
+            found.extra += 1;
         } else {
-            found.is_exact = false;
-            found.missing += if wanted == held { 1 } else { wanted.saturating_sub(held) };
-            found.extra += if wanted == held { 1 } else { held.saturating_sub(wanted) };
+            found.missing += source_rows.saturating_sub(target_rows);
+            found.extra += target_rows.saturating_sub(source_rows);
         }
     }
-    if listed_rows == 0 {
-        return Ok(found);
+    if listed_rows > 0 {
+        match_rows(source, target, &is_listed, shown, &mut found).await?;
     }
+    Ok(found)
+}
 
+/// Matches the rows of the listed buckets one by one, and adds those that are left over to `found`.
+async fn match_rows(
+    source: &Reader,
+    target: &Reader,
+    is_listed: &[bool],
+    shown: usize,
+    found: &mut BagDifference,
+) -> Result<()> {
     let mut unmatched: HashMap<u64, u64> = HashMap::new();
     each_row(target, |hash, _| {
         if is_listed[bucket_of(hash)] {
-            *unmatched.entry(short(hash)).or_default() += 1;
+            *unmatched.entry(low_half(hash)).or_default() += 1;
         }
     })
     .await?;
     each_row(source, |hash, row| {
         if is_listed[bucket_of(hash)] && !take_one(&mut unmatched, hash) {
             found.missing += 1;
-            found.missing_rows.extend((found.missing_rows.len() < shown).then_some(row));
+            if found.missing_rows.len() < shown {
+                found.missing_rows.push(row);
+            }
         }
     })
     .await?;
@@ -74,16 +98,15 @@ pub async fn compare_bags(source: &Reader, target: &Reader, shown: usize) -> Res
         })
         .await?;
     }
-    Ok(found)
+    Ok(())
 }
 
-/// Returns the number of rows in each bucket, and the sum of their hashes.
-async fn digest(reader: &Reader) -> Result<Vec<(u64, u64)>> {
-    let mut buckets = vec![(0_u64, 0_u64); BUCKETS];
+async fn sum_up(reader: &Reader) -> Result<Vec<BucketSum>> {
+    let mut buckets = vec![BucketSum::default(); BUCKETS];
     each_row(reader, |hash, _| {
-        let (rows, sum) = &mut buckets[bucket_of(hash)];
-        *rows += 1;
-        *sum = sum.wrapping_add(short(hash));
+        let bucket = &mut buckets[bucket_of(hash)];
+        bucket.rows += 1;
+        bucket.sum_of_hashes = bucket.sum_of_hashes.wrapping_add(low_half(hash));
     })
     .await?;
     Ok(buckets)
@@ -107,11 +130,17 @@ fn bucket_of(hash: u128) -> usize {
     (hash >> 64) as usize % BUCKETS
 }
 
-fn short(hash: u128) -> u64 {
+fn low_half(hash: u128) -> u64 {
     hash as u64
 }
 
+/// Takes one row with this hash out of `unmatched`, and says whether there was one.
 fn take_one(unmatched: &mut HashMap<u64, u64>, hash: u128) -> bool {
-    let left = unmatched.get_mut(&short(hash)).filter(|left| **left > 0);
-    left.map(|left| *left -= 1).is_some()
+    match unmatched.get_mut(&low_half(hash)) {
+        Some(left) if *left > 0 => {
+            *left -= 1;
+            true
+        }
+        _ => false,
+    }
 }

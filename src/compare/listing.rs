@@ -15,15 +15,16 @@ use crate::{
 
 const STRETCH_ROWS: usize = 25_000;
 const STRETCH_BYTES: usize = 4 << 20;
-/// How many more rows than the source's stretch one read of the target may return.
+/// One read of the target may return this many more rows than the source's stretch has.
 const EXTRA_ROWS: usize = 4_000;
 
 #[derive(Debug, Default)]
 pub struct Differences {
     pub changes: Vec<ChangedRow>,
-    /// The keys of rows that only the target has, as rows of the key columns.
+    /// Only the target has these rows. Each holds just the key columns.
     pub extra: Vec<Row>,
-    /// With these, all differences up to this key have been returned. It is not set at the end of the range.
+    /// All differences up to this key have now been returned. It is `None` within a stretch, and at the end of the
+    /// range.
     pub through: Option<Key>,
 }
 
@@ -32,31 +33,35 @@ pub struct Listing {
     target: Reader,
     in_target: Selection,
     deadline: Option<Instant>,
-    /// What is left of the range.
+    /// This is what is left of the range.
     range: KeyRange,
     stretch: Option<Stretch>,
     ended: bool,
-    /// Source rows so far.
+    /// This counts the source's rows that have been read.
     pub compared: u64,
 }
 
+/// Consecutive rows of the source, held in memory.
 struct Stretch {
     /// A row is taken out once the target has shown it equal.
     rows: Vec<Option<ChangedRow>>,
-    /// Where the target's next row is expected.
+    /// This is the place in `rows` at which the target's next row is expected.
     next: usize,
-    /// The map is made only once the two sides are out of step.
+    /// This has the place of each key in `rows`. It is made only once the two sides are out of step.
     places: Option<HashMap<Key, usize>>,
     through: Option<Key>,
 }
 
 impl Stretch {
-    /// The source's row with the key of this one.
+    /// Finds the slot of the source's row that has the same key as this row of the target.
     fn counterpart(&mut self, row: &Row, mapping: &TableMapping) -> Option<&mut Option<ChangedRow>> {
         let expected = self.rows.get(self.next).and_then(Option::as_ref);
         if !expected.is_some_and(|change| mapping.key.iter().all(|&c| change.row[c] == row[c])) {
-            let keys = self.rows.iter().zip(0..).filter_map(|(slot, i)| Some((mapping.key_of(&slot.as_ref()?.row), i)));
-            self.next = *self.places.get_or_insert_with(|| keys.collect()).get(&mapping.key_of(row))?;
+            let places = self.places.get_or_insert_with(|| {
+                let unmatched = self.rows.iter().enumerate().filter_map(|(place, slot)| Some((place, slot.as_ref()?)));
+                unmatched.map(|(place, change)| (mapping.key_of(&change.row), place)).collect()
+            });
+            self.next = *places.get(&mapping.key_of(row))?;
         }
         self.next += 1;
         Some(&mut self.rows[self.next - 1])
@@ -64,7 +69,8 @@ impl Stretch {
 }
 
 impl Listing {
-    /// `source` feeds the rows of `range` in key order. If those `in_target` have a tag, it is compared with the source's.
+    /// `source` feeds the rows of `range` in key order. If `in_target` has a tag, that is compared with the source's
+    /// tag like a column.
     pub fn new(source: Feed, target: Reader, in_target: Selection, range: KeyRange, deadline: Option<Instant>) -> Self {
         if target.reads_ahead() {
             source.read_ahead(STRETCH_BYTES);
@@ -72,8 +78,8 @@ impl Listing {
         Self { source, target, in_target, deadline, range, stretch: None, ended: false, compared: 0 }
     }
 
-    /// The next few differences. No read of the target is open between two calls, so the caller
-    /// can write to it.
+    /// Returns the next few differences. No read of the target is open between two calls, so the caller can write to
+    /// it.
     pub async fn next(&mut self) -> Result<Option<Differences>> {
         let mut stretch = match self.stretch.take() {
             Some(stretch) => stretch,
@@ -89,7 +95,7 @@ impl Listing {
         let mut connection = self.target.connect().await?;
         let mut rows = connection.stream(&statement).await?;
         let mut differences = Differences::default();
-        let mut seen = 0;
+        let mut received = 0;
         let mut last = None;
         while let Some(row) = rows.next().await? {
             match stretch.counterpart(&row, mapping) {
@@ -99,13 +105,16 @@ impl Listing {
                 }
                 _ => differences.extra.push(mapping.key.iter().map(|&c| row[c].clone()).collect()),
             }
-            (seen, last) = (seen + 1, Some(row));
+            received += 1;
+            last = Some(row);
         }
-        if seen == page {
+        if received == page {
             self.range.advance(mapping.key_of(&last.expect("a page has rows")))?;
             self.stretch = Some(stretch);
         } else {
-            differences.through = stretch.through.clone().filter(|_| !self.ended);
+            if !self.ended {
+                differences.through = stretch.through.clone();
+            }
             self.range.after = stretch.through;
             differences.changes = stretch.rows.into_iter().flatten().collect();
         }
@@ -121,10 +130,7 @@ impl Listing {
         let rows = self.source.take(limit).await?;
         self.compared += rows.len() as u64;
         self.ended = self.source.has_ended();
-        let through = match self.ended {
-            true => self.range.through.clone(),
-            false => rows.last().map(|row| mapping.key_of(row)),
-        };
+        let through = if self.ended { self.range.through.clone() } else { rows.last().map(|row| mapping.key_of(row)) };
 
         let width = mapping.columns.len() + usize::from(self.in_target.tag.is_some());
         let rows = rows.into_iter().map(|row| Some(ChangedRow::missing(row, width))).collect();

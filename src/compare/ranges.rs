@@ -9,9 +9,9 @@ use crate::{
     transfer::Reader,
 };
 
-/// One statement on so many rows is short, and little is lost when it is interrupted.
+/// A statement on this many rows is short, so little is lost when it is interrupted.
 pub const RANGE_ROWS: u64 = 100_000;
-/// Where values can be of any length, the ranges start small, and grow to about so many bytes.
+/// Where values can be of any length, the ranges start at this many rows, and grow to about `RANGE_BYTES`.
 const FIRST_LONG_RANGE_ROWS: u64 = 100;
 const RANGE_BYTES: u64 = 64 << 20;
 
@@ -34,9 +34,11 @@ pub struct Ranges {
     summing: Summing,
     /// It is `None` after the last range.
     rest: Option<KeyRange>,
-    /// It is `None` where no index has the key's order, since each range would then cost the whole table.
+    /// This is the size of the next range. It is `None` where no index has the key's order, since each range would then
+    /// cost the whole table.
     rows: Option<u64>,
-    /// The target goes first, to spare the source. A table that is thought small is not cut at all.
+    /// This side finds the end of each range. At first that is the target, to spare the source. It is `None` while the
+    /// table is thought to be small, and is not cut at all.
     cut_on: Option<Side>,
 }
 
@@ -54,28 +56,40 @@ impl Ranges {
 
     /// Returns the next range, of about `wanted` rows at most, and its sums.
     ///
-    /// The side that did not cut the range stops summing at twice the size. If it gets that far, it cuts the range again.
+    /// A side that has not cut the range stops summing at twice the size. If it gets that far, the range is too long
+    /// there, and that side cuts it again.
     pub async fn next(&mut self, wanted: Option<u64>) -> Result<Option<(KeyRange, Sums)>> {
         let Some(mut range) = self.rest.take() else { return Ok(None) };
-        let by_link = (self.target.max_page_rows.get() as u64).saturating_mul(4);
-        let size = self.rows.map(|rows| rows.min(by_link));
+        let most_for_link = (self.target.max_page_rows.get() as u64).saturating_mul(4);
+        let size = self.rows.map(|rows| rows.min(most_for_link));
         let end = range.through.clone();
         let most = size.map(|rows| rows * 2);
-        let mut uncut = vec![Side::Source, Side::Target];
-        let mut cutter = self.cut_on.or(wanted.and(Some(Side::Target)));
+        let mut have_not_cut = vec![Side::Source, Side::Target];
+        let mut cutter = self.cut_on;
+        if cutter.is_none() && wanted.is_some() {
+            cutter = Some(Side::Target);
+        }
+        let cut_after = match (size, wanted) {
+            (Some(size), Some(wanted)) => Some(size.min(wanted)),
+            _ => size.or(wanted),
+        };
         loop {
-            if let Some((side, rows)) = cutter.zip(size.into_iter().chain(wanted).min()) {
+            if let Some(side) = cutter
+                && let Some(rows) = cut_after
+            {
                 let reader = if side == Side::Source { &self.source } else { &self.target };
                 if let Some(key) = reader.key_after(rows, &range).await?.filter(|key| Some(key) != end.as_ref()) {
                     self.rest = Some(KeyRange { after: Some(key.clone()), through: end.clone() });
                     range.through = Some(key);
                 }
-                uncut.retain(|&other| other != side);
+                have_not_cut.retain(|&other| other != side);
             }
-            let most_on = |side| most.filter(|_| uncut.contains(&side));
-            let sums = |reader: &Reader| reader.read().within(&range).sums(self.summing, most_on(reader.side));
-            let sums = Sums::of(&self.source, &self.target, sums).await?;
-            cutter = uncut.iter().copied().find(|&side| most == Some(sums.rows(side)));
+            let statement = |reader: &Reader| {
+                let most_here = if have_not_cut.contains(&reader.side) { most } else { None };
+                reader.read().within(&range).sums(self.summing, most_here)
+            };
+            let sums = Sums::of(&self.source, &self.target, statement).await?;
+            cutter = have_not_cut.iter().copied().find(|&side| most == Some(sums.rows(side)));
             if cutter.is_none() {
                 let fitting = RANGE_BYTES * sums.source_rows.max(1) / sums.bytes.max(1);
                 self.rows = self.rows.map(|rows| fitting.clamp(1, (rows * 10).min(RANGE_ROWS)));
