@@ -20,35 +20,34 @@ use crate::{
     transfer::{Reader, TargetTransaction},
 };
 
-/// Sets the column of the first pending fill, a batch at a time. A history goes by the loads that ended its versions.
+/// A build that waits at low priority holds no reader up, so it can wait long for its lock.
+const LOW_PRIORITY_LOCK_WAIT_MILLIS: u32 = 70_000;
+/// Readers queue up behind any other build while it waits.
+const LOCK_WAIT_MILLIS: u32 = 2_000;
+
+/// Sets the column of the first pending fill, a batch at a time.
 pub async fn fill(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     let fills = state.fills().to_vec();
+    let fill = &fills[0];
+    let Fill { table, column, after, .. } = fill;
     let to = &attempt.to;
-    let (Fill { table, column, with, after, of_retired }, added) = (&fills[0], &to.mapping.added);
     attempt.step(format_args!("{}: {column} in {table}", Step::Fill.name()));
     let is_pending = |name: &str| {
         fills.iter().any(|fill| fill.with == Filling::Constant && fill.table == *table && fill.column == name)
     };
     let name: ObjectName = table.parse().map_err(anyhow::Error::msg)?;
     let is_target = name.same_as(&to.mapping.target);
-    let rows = match of_retired {
+    let rows = match &fill.of_retired {
         Some(constants) => to.mapping.rows_with(&name, constants),
         None => to.mapping.rows_in(&name, |constant| !is_pending(constant)),
     };
-    let target = match is_target {
-        true => attempt.target().with_mapping(rows),
-        false => Reader { seeks: true, ..attempt.target().with_mapping(rows.by_end_load()) },
+    let target = if is_target {
+        attempt.target().with_mapping(rows)
+    } else {
+        // A history is cut into batches by the loads that ended its versions.
+        Reader { seeks: true, ..attempt.target().with_mapping(rows.by_end_load()) }
     };
-    let (value, which) = match with {
-        Filling::Constant => {
-            let constant = added.constants.iter().find(|(constant, _)| *column == constant.name);
-            (constant.expect("admission keeps only possible fills").1.clone(), Setting::Empty)
-        }
-        Filling::FirstLoad => (1.into(), Setting::Empty),
-        Filling::ThisLoad => (added.load_id.into(), Setting::All),
-        Filling::ThisLoadIfForeign => (added.load_id.into(), Setting::EmptyOrHigher),
-        Filling::Null => (Literal::Null, Setting::Filled),
-    };
+    let (value, which) = value_to_fill(attempt, fill);
     let mut batch = KeyRange::after(after.clone());
     loop {
         // Without an index in the key's order, each batch would cost the whole table.
@@ -72,18 +71,35 @@ pub async fn fill(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     }
 }
 
-/// Makes the next build. On a shared target all sources plan the same builds, and the first that gets to them makes them.
+/// Returns the value that a fill writes, and which rows get it.
+fn value_to_fill(attempt: &Attempt, fill: &Fill) -> (Literal, Setting) {
+    let added = &attempt.to.mapping.added;
+    match fill.with {
+        Filling::Constant => {
+            let constant = added.constants.iter().find(|(constant, _)| fill.column == constant.name);
+            let (_, value) = constant.expect("admission keeps only possible fills");
+            (value.clone(), Setting::Empty)
+        }
+        Filling::FirstLoad => (1.into(), Setting::Empty),
+        Filling::ThisLoad => (added.load_id.into(), Setting::All),
+        Filling::ThisLoadIfForeign => (added.load_id.into(), Setting::EmptyOrHigher),
+        Filling::Null => (Literal::Null, Setting::Filled),
+    }
+}
+
+/// Makes the next build. On a shared target all sources plan the same builds, and the first that gets to them makes
+/// them.
 pub async fn build(attempt: &Attempt, state: &mut State) -> Result<()> {
     let target = &attempt.run.servers.target;
     let Some(target_lock) = attempt.table().tally().target_lock.clone() else {
-        return make(attempt, state, None).await;
+        return run_build(attempt, state, None).await;
     };
     let name = LockName::of_builds(target, &attempt.to.mapping.target);
     let Some(lock) = Lock::try_acquire(target, name, Duration::ZERO).await? else {
         state.leaves_builds_to_others();
         return Ok(());
     };
-    let made = make(attempt, state, Some(target_lock)).await;
+    let made = run_build(attempt, state, Some(target_lock)).await;
     lock.release().await;
     match made {
         Err(error) if error.downcast_ref().is_some_and(Error::puts_off) => {
@@ -95,10 +111,10 @@ pub async fn build(attempt: &Attempt, state: &mut State) -> Result<()> {
     }
 }
 
-async fn make(attempt: &Attempt, state: &mut State, mut lock: Option<TargetLock>) -> Result<()> {
+async fn run_build(attempt: &Attempt, state: &mut State, mut lock: Option<TargetLock>) -> Result<()> {
     let Build { statement, build_mode, has_low_priority, .. } = attempt.next_build(state);
     let target = &attempt.run.servers.target;
-    let patience = if *has_low_priority { 70_000 } else { 2_000 };
+    let lock_wait = if *has_low_priority { LOW_PRIORITY_LOCK_WAIT_MILLIS } else { LOCK_WAIT_MILLIS };
     // In a transaction an online build would keep its last lock, and a resumable one is refused.
     let mut transaction = None;
     if *build_mode == BuildMode::Offline {
@@ -108,7 +124,7 @@ async fn make(attempt: &Attempt, state: &mut State, mut lock: Option<TargetLock>
         target.connect().await?.execute(lock.expect_same_record()).await?;
     }
     tracing::info!("{}: {}", attempt.to.mapping.source, statement.trim_end());
-    let script = ddl::with_lock_wait(patience, statement);
+    let script = ddl::with_lock_wait(lock_wait, statement);
     let done = match &mut transaction {
         Some(transaction) => transaction.connection.execute(script).await,
         None => target.connect().await?.execute(script).await,
@@ -121,7 +137,7 @@ async fn make(attempt: &Attempt, state: &mut State, mut lock: Option<TargetLock>
             state.puts_off_builds();
             return Ok(());
         }
-        // An earlier attempt has built it, and lost only the answer.
+        // An earlier attempt has built the index, and only the server's answer was lost.
         Some(Error::INDEX_EXISTS) => transaction = None,
         _ => done.map_err(|error| explain_refusal(attempt.plan(), statement, error))?,
     }
@@ -144,7 +160,7 @@ async fn make(attempt: &Attempt, state: &mut State, mut lock: Option<TargetLock>
 /// Adds advice to the error of a statement that defines a target, unless trying again may help.
 pub fn explain_refusal(plan: &TablePlan, statement: &str, error: Error) -> anyhow::Error {
     let is_in_the_way = error.code() == Some(Error::COLUMN_HAS_DEPENDENTS) && plan.changes.emptied.is_empty();
-    let around_key = plan.changes_around_key().filter(|_| is_in_the_way);
+    let around_key = if is_in_the_way { plan.changes_around_key() } else { None };
     let error = anyhow!(error);
     if Recovery::of(&error) == Recovery::Retry {
         return error;
@@ -166,7 +182,7 @@ pub async fn prune(attempt: &Attempt, state: &mut State) -> Result<Flow> {
             state.pruned();
             return Ok(Flow::GoesOn);
         }
-        attempt.table().tally().milestones += 1;
+        attempt.table().tally().finished_chunks += 1;
         if attempt.after_chunk()? == Flow::TurnIsOver {
             return Ok(Flow::TurnIsOver);
         }

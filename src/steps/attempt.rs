@@ -34,10 +34,10 @@ use crate::{
     transfer::{Feed, Limit, MAX_LIVE_ROWS, Reader, TargetTransaction},
 };
 
-/// The memory that one batch for a work table may take.
+/// One batch for a work table may take this much memory.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// Each stream holds a batch in memory.
+/// Updates and deletes use at most this many streams, since each stream holds a batch in memory.
 const MOST_STREAMS: usize = 4;
 
 #[derive(Clone)]
@@ -49,8 +49,9 @@ pub struct Attempt {
     pub to: Arc<Destination>,
     pub fence: Fence,
     pub turn: Turn,
-    /// Under `run --every`, no chunk but the first begins after this.
+    /// Under `run --every`, the turn begins no further chunk after this moment.
     pub slice_ends: Option<Instant>,
+    /// This counts the rows that this attempt has left for the next run.
     deferred: Arc<AtomicU64>,
 }
 
@@ -77,9 +78,9 @@ impl Attempt {
         Self { turn, slice_ends, ..self }
     }
 
-    /// Turns to another table, with the same fallbacks.
+    /// Returns an attempt at another table of the run, with the same fallbacks.
     pub fn relative(&self, index: usize) -> Self {
-        // Its own worker may begin another attempt at any time, so only the run's fence holds.
+        // The other table's worker may begin a new attempt at any time, so only the run's fence is valid there.
         if index == self.index { self.clone() } else { Self::new(&self.run, index, self.fallbacks) }
     }
 
@@ -109,10 +110,13 @@ impl Attempt {
     /// Bounds a batch by these sizes, by what the link allows, and by the run's deadline.
     pub fn limit(&self, rows: usize, bytes: usize) -> Limit {
         let limit = Limit::of(rows, bytes);
-        Limit {
-            rows: limit.rows.min(self.fallbacks.max_rows.unwrap_or(NonZeroUsize::MAX)),
-            ..limit.until(self.run.deadline)
-        }
+        let most_for_link = self.fallbacks.max_rows.unwrap_or(NonZeroUsize::MAX);
+        Limit { rows: limit.rows.min(most_for_link), ..limit.until(self.run.deadline) }
+    }
+
+    /// Returns `rows`, or fewer if the link keeps breaking.
+    pub fn rows_for_link(&self, rows: usize) -> usize {
+        self.limit(rows, 0).rows.get()
     }
 
     /// Bounds one transaction of a first load.
@@ -127,8 +131,8 @@ impl Attempt {
         self.limit(self.run.limits.batch_rows.unwrap_or(usize::MAX).min(MAX_LIVE_ROWS), BATCH_BYTES)
     }
 
-    /// Waits for the right to write one transaction. They come in order, so a table that has
-    /// to resolve a conflict waits for the open batches only, and not for whole tables.
+    /// Waits for the right to write one transaction. The right is granted in the order of asking, so a table that has
+    /// to resolve a conflict waits only for the open batches, and not for whole tables.
     pub async fn right_to_write(&self) -> Either<RwLockReadGuard<'_, ()>, RwLockWriteGuard<'_, ()>> {
         let family = &self.run.families[&self.run.planned(self.index).family];
         if self.fallbacks.resolves_conflicts {
@@ -138,18 +142,18 @@ impl Attempt {
         }
     }
 
-    /// Returns the right to write so many more batches beside the worker's own, as far as the run has streams to spare.
-    /// There is none where the order of the batches could matter, or where each of them would scan the target.
+    /// Takes a permit for each batch that may be written beside the worker's own, as far as the run has streams to
+    /// spare. It takes none where the order of the batches could matter, or where each batch would scan the target.
     pub fn more_streams(&self) -> Vec<SemaphorePermit<'_>> {
-        let are_apart =
+        let are_independent =
             self.to.takes_parallel_writers() && self.to.unique.is_empty() && self.plan().seeks_key(Side::Target);
-        let is_allowed = are_apart && !self.fallbacks.one_stream && self.turn == Turn::Whole;
+        let is_allowed = are_independent && !self.fallbacks.one_stream && self.turn == Turn::Whole;
         let most = if is_allowed { self.run.limits.workers.min(MOST_STREAMS) - 1 } else { 0 };
         std::iter::from_fn(|| self.run.streams.try_acquire().ok()).take(most).collect()
     }
 
-    /// A large batch would lock the whole table, and other streams, jobs and databases would wait behind it. It cannot while
-    /// this connection is kept.
+    /// Keeps the server from escalating the locks of a large batch to a table lock, behind which other streams, jobs
+    /// and databases would wait. That holds for as long as the returned connection is kept.
     pub async fn prevent_escalation(&self) -> Result<Option<Connection>> {
         // Switching off a trigger or a foreign key locks the table's definition, and would wait for our own guard.
         let locks_definition = self.to.disables_triggers() || self.fallbacks.resolves_conflicts;
@@ -157,7 +161,7 @@ impl Attempt {
             return Ok(None);
         }
         let mut connection = self.run.servers.target.connect().await?;
-        connection.begin(&(self.guard() + &write::prevent_escalation(&self.to.mapping.target))).await?;
+        connection.begin(&(self.opening_script() + &write::prevent_escalation(&self.to.mapping.target))).await?;
         Ok(Some(connection))
     }
 
@@ -168,13 +172,14 @@ impl Attempt {
         if may_be_large { self.prevent_escalation().await } else { Ok(None) }
     }
 
-    /// Writes the start of each transaction on the table. It fails if another job or database has altered a shared target.
-    pub fn guard(&self) -> String {
+    /// Returns the script with which each transaction on the table begins. It throws if another job or database has
+    /// altered a shared target.
+    pub fn opening_script(&self) -> String {
         self.table().tally().target_lock.as_ref().map(TargetLock::for_writing).unwrap_or_default()
     }
 
     pub async fn begin(&self, work_tables: &[&WorkTable<'_>]) -> Result<TargetTransaction> {
-        TargetTransaction::begin_with(&self.run.servers.target, &self.guard(), work_tables).await
+        TargetTransaction::begin_with(&self.run.servers.target, &self.opening_script(), work_tables).await
     }
 
     pub fn cut(&self) -> Cut<'_> {
@@ -194,10 +199,11 @@ impl Attempt {
     /// Takes as many rows as one transaction on a table with readers may write.
     pub async fn next_batch(&self, feed: &mut Feed) -> Result<Option<Vec<Row>>> {
         let rows = feed.take(self.live_limit()).await?;
-        Ok(Some(rows).filter(|rows| !rows.is_empty()))
+        Ok(if rows.is_empty() { None } else { Some(rows) })
     }
 
-    /// Counts rows that wait for the next run. Each pass may meet the same ones.
+    /// Counts rows that wait for the next run. Each attempt may meet the same rows, so the tally keeps the highest
+    /// count of any attempt.
     pub fn defer(&self, rows: u64) {
         let rows = rows + self.deferred.fetch_add(rows, Ordering::Relaxed);
         let mut tally = self.table().tally();
@@ -206,12 +212,13 @@ impl Attempt {
 
     /// Commits, unless another run has taken the table over.
     pub async fn commit(&self, transaction: TargetTransaction, effect: Effect) -> Result<()> {
-        self.table().add_written(transaction.commit(&self.fence.check()).await?, effect);
+        let counts = transaction.commit(&self.fence.check()).await?;
+        self.table().add_written(counts, effect);
         Ok(())
     }
 }
 
-/// What concerns the table's state, which the worker owns.
+/// These methods concern the table's state, which the worker owns.
 impl Attempt {
     /// Returns the state as it was last stored, for a step that only has to know it roughly.
     pub fn stored_state(&self) -> State {
@@ -219,9 +226,11 @@ impl Attempt {
     }
 
     pub fn next(&self, state: &State, task: Task) -> Option<Step> {
-        state
-            .next(task.work, self.run.start())
-            .filter(|&step| step != Step::Deletes || state.may_delete(task.children_to))
+        let step = state.next(task.work, self.run.start())?;
+        if step == Step::Deletes && !state.may_delete(task.children_to) {
+            return None;
+        }
+        Some(step)
     }
 
     /// Returns the watermark that this run leads to.
@@ -232,14 +241,20 @@ impl Attempt {
     pub async fn begin_turn(&self, state: &mut State, work: Work) -> Result<()> {
         state.had_turn(work, self.run.start());
         if work != Work::Build {
-            return if self.turn == Turn::FirstChunk { self.save(state).await } else { Ok(()) };
+            if self.turn == Turn::FirstChunk {
+                self.save(state).await?;
+            }
+            return Ok(());
         }
-        // A build has no chunks, so its turn is stored before it begins. It then does not come first in the next run.
+        // A build has no chunks, so its turn is stored before it begins. Otherwise a build that is cut off would come
+        // first in the next run too.
         let mut tried = state.clone();
-        match self.next_build(state).build_mode {
-            BuildMode::Resumable => {}
-            _ if self.turn == Turn::FirstChunk && self.run.has_most_of_its_time() => tried.tries_build(),
-            _ => return Ok(()),
+        if self.next_build(state).build_mode != BuildMode::Resumable {
+            let has_the_whole_run = self.turn == Turn::FirstChunk && self.run.has_most_of_its_time();
+            if !has_the_whole_run {
+                return Ok(());
+            }
+            tried.tries_build();
         }
         Ok(self.run.servers.target.connect().await?.execute(self.fence.save(&tried, self.run.start())).await?)
     }
@@ -249,16 +264,16 @@ impl Attempt {
         &builds[builds.len() - state.builds_owed().max(1)]
     }
 
-    /// Returns the target's highest key, unless it is empty.
+    /// Reads the target's highest key, and notes it in the state. Returns `None` if the target is empty.
     pub async fn look_at_target(&self, state: &mut State) -> Result<Option<Key>> {
         let target = self.target();
-        self.found(state, target.key(target.read().last_key()).await?).await
+        self.note_last_key(state, target.key(target.read().last_key()).await?).await
     }
 
-    /// Takes the target's highest key into the state, and returns it.
-    pub async fn found(&self, state: &mut State, last_key: Option<Key>) -> Result<Option<Key>> {
+    /// Notes the target's highest key in the state, and returns it.
+    pub async fn note_last_key(&self, state: &mut State, last_key: Option<Key>) -> Result<Option<Key>> {
         let had_time = state.current_to().is_some();
-        // Until its constants are filled, the job's rows cannot be told.
+        // Until the constants are filled in, the job's rows cannot be told from those of others.
         if state.fills().is_empty() {
             if last_key.is_none() {
                 state.found_no_rows();
@@ -273,7 +288,7 @@ impl Attempt {
         Ok(last_key)
     }
 
-    /// The sentinel row may be among the rows that were deleted.
+    /// Chooses the sentinel row anew after deletes, since the old one may be among the deleted rows.
     pub async fn renew_sentinel(&self, state: &mut State) -> Result<()> {
         if matches!(state.layout().history_range, HistoryRange::Kept { .. }) {
             let target = self.target().with_marked_rows();
@@ -292,7 +307,7 @@ impl Attempt {
         let mut saved = state.clone();
         let now = self.run.start();
         saved.checkpoint(self.table().tally().baseline, self.table().was_current_to);
-        saved.lists_at_most(self.limit(usize::MAX, 0).rows.get());
+        saved.lists_at_most(self.rows_for_link(usize::MAX));
         self.run.servers.target.connect().await?.execute(self.fence.save(&saved, now)).await?;
         self.table().stored(&saved, now);
         *state = saved;
@@ -302,7 +317,7 @@ impl Attempt {
     /// Saves a state that has got further, which renews the retries. Says whether another chunk may follow.
     pub async fn end_chunk(&self, state: &mut State) -> Result<Flow> {
         self.save(state).await?;
-        self.table().tally().milestones += 1;
+        self.table().tally().finished_chunks += 1;
         self.after_chunk()
     }
 
@@ -327,11 +342,13 @@ impl Attempt {
         let now = self.run.start();
         transition(&mut next)?;
         let mut baseline = self.table().tally().baseline;
-        baseline.gained += if let Effect::Change = effect { transaction.counts().inserted } else { 0 };
+        if let Effect::Change = effect {
+            baseline.gained += transaction.counts().inserted;
+        }
         next.checkpoint(baseline, self.table().was_current_to);
         transaction.connection.execute(self.fence.save(&next, now)).await?;
         self.commit(transaction, effect).await?;
-        self.table().tally().milestones += 1;
+        self.table().tally().finished_chunks += 1;
         self.table().stored(&next, now);
         *state = next;
         Ok(())

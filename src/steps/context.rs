@@ -20,7 +20,7 @@ use crate::{
     report::{SeenMessage, Terminal},
     server::Pause,
     sql::ObjectName,
-    state::{State, Time},
+    state::Time,
     survey::{Servers, Survey},
 };
 
@@ -32,7 +32,7 @@ pub struct Options {
     pub allow_mass_delete: bool,
     pub allow_new_source: bool,
     pub max_time: Option<Duration>,
-    /// The run waits so long for the job's lock.
+    /// This is how long the run waits for the job's lock.
     pub wait: Duration,
     pub terminal: Terminal,
     /// It is set in a round of `run --every`.
@@ -55,18 +55,21 @@ pub struct Run {
     pub deadline: Option<Instant>,
     /// The job has or had a load column, and so keeps `LoadReady` up.
     pub signals_readiness: bool,
-    /// Other databases have yet to get their first load, so the indexes of shared targets are left to those.
+    /// Other databases have yet to get their first load, so this one leaves it to them to build the indexes of shared
+    /// targets.
     pub leaves_builds: bool,
     pub servers: Servers,
     pub pause: Pause,
     pub survey: Survey,
     pub load: Load,
-    /// They are in the plan's order.
+    /// The tables are in the plan's order.
     pub tables: Vec<TableRun>,
+    /// This has each table's place in `tables`, by the name of its target.
     pub by_target: HashMap<ObjectName, usize>,
-    /// Ordinary transactions share their family's lock. One that may resolve a conflict has it alone.
+    /// There is a lock for each family of tables. Ordinary transactions share it, and one that may resolve a conflict
+    /// has it alone.
     pub families: HashMap<usize, RwLock<()>>,
-    /// This bounds the streams of all first loads, and the further ones of large updates and deletes, together.
+    /// Each stream of a first load takes a permit, and so does each additional stream of a large update or delete.
     pub streams: Semaphore,
 }
 
@@ -83,7 +86,7 @@ impl Run {
         self.place.table(&self.planned(table).name)
     }
 
-    /// The start of the run, by the source's clock.
+    /// Returns the start of the run, by the source's clock.
     pub fn start(&self) -> Time {
         self.survey.clock.now.to_utc()
     }
@@ -97,12 +100,17 @@ impl Run {
     }
 
     pub fn has_most_of_its_time(&self) -> bool {
-        self.deadline.zip(self.time_limit()).is_none_or(|(deadline, all)| Instant::now() + all / 2 < deadline)
+        match (self.deadline, self.time_limit()) {
+            (Some(deadline), Some(limit)) => Instant::now() + limit / 2 < deadline,
+            _ => true,
+        }
     }
 
-    /// Finds the table that may be written to under this name in the target.
+    /// Finds the table that has this target, if rows may be written to it: it has been reconciled, and has no fills
+    /// left.
     pub fn writable(&self, target: &ObjectName) -> Option<usize> {
-        let is_ready = |stored: &State| stored.fills().is_empty();
-        self.by_target.get(target).copied().filter(|&i| self.tables[i].tally().stored.as_ref().is_some_and(is_ready))
+        let table = *self.by_target.get(target)?;
+        let is_ready = self.tables[table].tally().stored.as_ref().is_some_and(|stored| stored.fills().is_empty());
+        is_ready.then_some(table)
     }
 }

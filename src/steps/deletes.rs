@@ -1,4 +1,4 @@
-//! Makes the pending deletes. The source is asked for each key again, and the guards have their say.
+//! Makes the pending deletes, if the guards allow them. The source is first asked for each key again.
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
@@ -12,49 +12,59 @@ use crate::{
     state::{Found, State},
 };
 
-/// So many keys wait in memory for the end of their stretch.
+/// Up to this many keys wait in memory until the comparison reaches a key at which the cursor can be saved.
 const HELD_KEYS: usize = 30_000;
 
 /// Deletes the rows of the oldest pending set.
 pub async fn delete(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     attempt.step("delete");
     let set = state.pending_deletes()[0].clone();
-    let deleted = async {
-        wait_for_children(attempt)?;
-        match &attempt.to.mapping.added.deleted_column {
-            Some(mark) if set.is_marked_rows() => delete_marked(attempt, state, set, &mark.name).await,
-            None if set.is_marked_rows() => Ok(Flow::GoesOn),
-            _ if set.finds.are_listed() => delete_listed(attempt, &set).await.map(|()| Flow::GoesOn),
-            _ => delete_in_range(attempt, state, set).await,
+    match delete_set(attempt, state, set).await {
+        Ok(Flow::GoesOn) => {
+            state.deleted(None, 0)?;
+            Ok(Flow::GoesOn)
         }
-    };
-    match deleted.await {
-        Ok(Flow::GoesOn) => Ok(state.deleted(None, 0).map(|()| Flow::GoesOn)?),
         Ok(Flow::TurnIsOver) => Ok(Flow::TurnIsOver),
         Err(error) if error.is::<OutOfTime>() || error.is::<Error>() => Err(error),
         Err(refusal) => {
             state.refused_deletes();
-            attempt.save(state).await.and(Err(refusal))
+            attempt.save(state).await?;
+            Err(refusal)
         }
     }
 }
 
+async fn delete_set(attempt: &Attempt, state: &mut State, set: Found) -> Result<Flow> {
+    refuse_if_children_are_held(attempt)?;
+    if set.is_marked_rows() {
+        match &attempt.to.mapping.added.deleted_column {
+            Some(mark) => delete_marked(attempt, state, set, &mark.name).await,
+            None => Ok(Flow::GoesOn),
+        }
+    } else if set.finds.are_listed() {
+        delete_listed(attempt, &set).await?;
+        Ok(Flow::GoesOn)
+    } else {
+        delete_in_range(attempt, state, set).await
+    }
+}
+
 async fn delete_listed(attempt: &Attempt, set: &Found) -> Result<()> {
-    // Another pass, or a child's conflict, may have deleted some of them since.
-    let held = attempt
-        .target()
-        .keys_only()
-        .rows_with_keys(&set.finds.keys.iter().unique().cloned().collect_vec())
-        .all()
-        .await?;
-    let gone = write::confirm_gone(attempt, held).await?;
+    let keys = set.finds.keys.iter().unique().cloned().collect_vec();
+    // Another pass, or a child's conflict, may have deleted some of the rows since they were listed.
+    let in_target = attempt.target().keys_only().rows_with_keys(&keys).all().await?;
+    let gone = write::confirm_gone(attempt, in_target).await?;
     let rows = gone.len() as u64;
     let sample = gone.iter().take(6).map(Key::whole).collect_vec();
-    match set.is_all {
-        true => guards::authorize_deletes(attempt, rows, &sample).await?,
-        false => guards::authorize_partial_deletes(attempt, rows, &sample).await?,
+    if set.is_all {
+        guards::authorize_deletes(attempt, rows, &sample).await?;
+    } else {
+        guards::authorize_partial_deletes(attempt, rows, &sample).await?;
     }
-    write::delete(attempt, gone).await?.map_or(Ok(()), |why| bail!(why))
+    if let Some(refusal) = write::delete(attempt, gone).await? {
+        bail!(refusal);
+    }
+    Ok(())
 }
 
 /// Compares the keys of the set's range again, and deletes as it goes.
@@ -66,23 +76,24 @@ async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Re
         .until(attempt.run.deadline);
     let mut batches = Batches::default();
     let mut extra = Vec::new();
-    let mut is_in_doubt = false;
+    let mut target_lacks_keys = false;
     while let Some(chunk) = comparison.next(None).await? {
         extra.extend(chunk.extra);
         // A key that the target lacks may be one of the extra ones, spelt anew.
-        is_in_doubt |= !chunk.keys.is_empty();
-        if chunk.end == End::Open
-            && extra.len() < attempt.limit(HELD_KEYS, 0).rows.get()
-            && attempt.run.check_time().is_ok()
+        target_lacks_keys |= !chunk.keys.is_empty();
+        if chunk.end == End::Open && extra.len() < attempt.rows_for_link(HELD_KEYS) && attempt.run.check_time().is_ok()
         {
             continue;
         }
         let may_be_respelt = attempt.to.mapping.key_columns().any(|c| c.target.ty.compares_loosely());
-        let is_certain = !attempt.plan().takes_locks && !(may_be_respelt && (is_in_doubt || chunk.end == End::Open));
-        // A read that takes no locks has missed no row, and has only just been made.
+        let is_in_doubt = may_be_respelt && (target_lacks_keys || chunk.end == End::Open);
         let keys = std::mem::take(&mut extra);
-        let gone = if is_certain { keys } else { write::confirm_gone(attempt, keys).await? };
-        is_in_doubt &= chunk.end == End::Open;
+        // A read that takes no locks has missed no row, and has only just been made, so it needs no second look.
+        let gone =
+            if attempt.plan().takes_locks || is_in_doubt { write::confirm_gone(attempt, keys).await? } else { keys };
+        if chunk.end != End::Open {
+            target_lacks_keys = false;
+        }
         if batches.delete(attempt, state, gone, chunk.end).await? == Flow::TurnIsOver {
             return Ok(Flow::TurnIsOver);
         }
@@ -90,7 +101,7 @@ async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Re
     batches.end()
 }
 
-/// Deletes the rows that were marked, now that deletes are mirrored.
+/// Deletes the rows that were marked as deleted, after the job has changed to mirroring deletes.
 async fn delete_marked(attempt: &Attempt, state: &mut State, set: Found, mark: &str) -> Result<Flow> {
     let target = attempt.target().with_marked_rows().keys_only();
     let marked = Selection::with_value(mark);
@@ -100,7 +111,7 @@ async fn delete_marked(attempt: &Attempt, state: &mut State, set: Found, mark: &
     loop {
         let limit = attempt.live_limit().rows.get();
         let keys = target.connect().await?.rows(target.select(&marked).within(&rest).page(limit)).await?;
-        rest.after = keys.last().filter(|_| keys.len() == limit).map(Key::whole);
+        rest.after = if keys.len() == limit { keys.last().map(Key::whole) } else { None };
         let end = rest.after.clone().map_or(End::Last, End::At);
         let gone = write::confirm_gone(attempt, keys).await?;
         if batches.delete(attempt, state, gone, end).await? == Flow::TurnIsOver {
@@ -112,22 +123,28 @@ async fn delete_marked(attempt: &Attempt, state: &mut State, set: Found, mark: &
     }
 }
 
-/// A row that has to stay does not stop the others, but the cursor does not pass it.
+/// Deletes the batches of one set, and moves its cursor. A row that has to stay does not stop the others, but the
+/// cursor does not pass it.
 #[derive(Default)]
 struct Batches {
+    /// This says why the first such row had to stay.
     blocked: Option<anyhow::Error>,
-    unsaved: u64,
+    /// This counts the rows since the cursor was last saved.
+    unsaved_rows: u64,
 }
 
 impl Batches {
     async fn delete(&mut self, attempt: &Attempt, state: &mut State, gone: Vec<Row>, end: End) -> Result<Flow> {
-        self.unsaved += gone.len() as u64;
-        // The source may have lost more since they were counted.
+        self.unsaved_rows += gone.len() as u64;
+        // The source may have lost more rows since the set was counted.
         guards::authorize_deletes(attempt, gone.len() as u64, &[]).await?;
-        self.blocked = self.blocked.take().or(write::delete(attempt, gone).await?.map(Into::into));
+        let refusal = write::delete(attempt, gone).await?;
+        if self.blocked.is_none() {
+            self.blocked = refusal.map(Into::into);
+        }
         match end {
             End::At(key) if self.blocked.is_none() => {
-                state.deleted(Some(key), std::mem::take(&mut self.unsaved))?;
+                state.deleted(Some(key), std::mem::take(&mut self.unsaved_rows))?;
                 attempt.end_chunk(state).await
             }
             End::Last => Ok(Flow::GoesOn),
@@ -144,12 +161,13 @@ impl Batches {
 }
 
 /// Fails if a guard holds the deletes of a table that references this one.
-fn wait_for_children(attempt: &Attempt) -> Result<()> {
+fn refuse_if_children_are_held(attempt: &Attempt) -> Result<()> {
     let run = &attempt.run;
-    let held =
-        run.planned(attempt.index).relations.children.iter().filter(|&&child| run.tables[child].tally().deletes_held);
-    match held.map(|&child| &run.planned(child).name).join(", ") {
-        held if held.is_empty() => Ok(()),
-        held => guards::obey(attempt, Err(problem::deletes::wait_for_children(&held))),
+    let children = &run.planned(attempt.index).relations.children;
+    let held = children.iter().filter(|&&child| run.tables[child].tally().deletes_held);
+    let names = held.map(|&child| &run.planned(child).name).join(", ");
+    if names.is_empty() {
+        return Ok(());
     }
+    guards::obey(attempt, Err(problem::deletes::wait_for_children(&names)))
 }

@@ -1,4 +1,5 @@
-//! Work that cannot be split says so, instead of being begun and cut off in every run.
+//! Counts how often the time limit cuts off a step that cannot be split. Such a step fails in the end with a message,
+//! instead of being begun and cut off in every run.
 
 use std::time::Duration;
 
@@ -19,27 +20,35 @@ pub async fn attempt<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let earlier = earlier_cut_offs(run, table);
-    let held = &run.tables[table];
-    if let Some((earlier, limit)) = earlier.zip(run.time_limit()) {
+    let table_run = &run.tables[table];
+    if let Some(earlier) = earlier
+        && let Some(limit) = run.time_limit()
+    {
         ensure!(!earlier.rule_out(step, run.start(), limit), too_long(step, limit));
     }
-    held.tally().indivisible = run.has_most_of_its_time().then_some(step);
+    table_run.tally().indivisible = run.has_most_of_its_time().then_some(step);
     let done = work.await;
     // Work that is cut off is usually dropped, and never gets here.
     if !done.as_ref().is_err_and(|error| error.is::<OutOfTime>()) {
-        held.tally().indivisible = None;
+        table_run.tally().indivisible = None;
     }
-    if let Some(fence) = held.fence.as_ref().filter(|_| done.is_ok() && earlier.is_some()) {
-        run.servers.target.connect().await?.execute(fence.save_cut_offs(None)).await?;
+    if done.is_ok() && earlier.is_some() {
+        forget_cut_offs(run, table).await?;
     }
     done
 }
 
-/// Takes in that the step has committed a part of its work after all, so that a cut is no longer held against it.
-pub async fn got_on(run: &Run, table: usize) -> Result<()> {
-    let held = &run.tables[table];
-    let was_counted = held.tally().indivisible.take().is_some() && earlier_cut_offs(run, table).is_some();
-    if let Some(fence) = held.fence.as_ref().filter(|_| was_counted) {
+/// Notes that the step has committed a part of its work after all, so that being cut off does not count against it.
+pub async fn note_progress(run: &Run, table: usize) -> Result<()> {
+    let was_under_way = run.tables[table].tally().indivisible.take().is_some();
+    if was_under_way && earlier_cut_offs(run, table).is_some() {
+        forget_cut_offs(run, table).await?;
+    }
+    Ok(())
+}
+
+async fn forget_cut_offs(run: &Run, table: usize) -> Result<()> {
+    if let Some(fence) = &run.tables[table].fence {
         run.servers.target.connect().await?.execute(fence.save_cut_offs(None)).await?;
     }
     Ok(())
@@ -49,7 +58,8 @@ pub async fn got_on(run: &Run, table: usize) -> Result<()> {
 pub async fn count_cut_offs(run: &Run) -> Result<()> {
     let Some(limit) = run.time_limit() else { return Ok(()) };
     for (i, table) in run.tables.iter().enumerate() {
-        let Some((step, fence)) = table.tally().indivisible.zip(table.fence.as_ref()) else { continue };
+        let Some(step) = table.tally().indivisible else { continue };
+        let Some(fence) = &table.fence else { continue };
         let cut_offs = CutOffs::and_another(earlier_cut_offs(run, i), step, run.start(), limit);
         run.servers.target.connect().await?.execute(fence.save_cut_offs(Some(&cut_offs))).await?;
         if cut_offs.rule_out(step, run.start(), limit) {

@@ -1,4 +1,5 @@
-//! What is done to one table in a run. Every chunk can be repeated, so the run after a crash goes on from the stored states.
+//! What is done to one table in a run. Every chunk can be repeated, so the run after a crash goes on from the stored
+//! states.
 //!
 //! Each module here uses only those listed after it.
 

@@ -5,19 +5,20 @@ use std::num::NonZeroUsize;
 use crate::{control::Fence, shape::Change, sql::Statement, state::State};
 
 pub struct TableProgress {
-    /// It may be ahead of the stored one.
+    /// This state may be ahead of the stored one.
     pub state: State,
     /// This is the fence of the attempt that has read the state. A failure ends that attempt.
     pub attempt: Option<Fence>,
     /// The table's first turn has to begin with this.
     pub reconciliation: Option<Reconciliation>,
-    /// Its `every` is not over, and nothing about it has changed, so it may sit this run out.
+    /// The table's `every` is not over, and nothing about the table has changed, so it may be left out of this run.
     pub waits: bool,
     pub keys_to_check: KeysToCheck,
     pub fallbacks: Fallbacks,
 }
 
-/// A key that no index enforces is checked once in a run.
+/// The sides on which the key has yet to be checked for duplicates. A key that no index enforces is checked once in a
+/// run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KeysToCheck {
     Both,
@@ -30,10 +31,11 @@ pub enum KeysToCheck {
 pub struct Fallbacks {
     /// Each transaction is the only one in its family of tables, and may fetch rows for any of them.
     pub resolves_conflicts: bool,
+    /// Text is read as bytes, since the driver could not decode it.
     pub text_as_bytes: bool,
     /// Updates and deletes go one batch at a time, since an attempt has failed, perhaps by a deadlock among its own.
     pub one_stream: bool,
-    /// The link broke before a batch got through, so pages and batches end at so many rows.
+    /// The link broke before a batch got through, so pages and batches have at most this many rows.
     pub max_rows: Option<NonZeroUsize>,
 }
 
@@ -56,6 +58,6 @@ impl Reconciliation {
 #[must_use]
 pub enum Flow {
     GoesOn,
-    /// It has stopped after a chunk, so that other tables get theirs, or the source its pause.
+    /// The step has stopped after a chunk, so that other tables get their turns, or because `pause_when` holds.
     TurnIsOver,
 }

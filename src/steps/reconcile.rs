@@ -26,16 +26,19 @@ pub async fn reconcile(run: &Run, table: usize, work: &Reconciliation, state: &S
     Ok(())
 }
 
-/// No crash may leave a new column without its fill, or a table without its key or its record. So all is one transaction.
-/// If only the answer to its commit is lost, the next try finds the record changed, and the table is planned again.
+/// Makes all changes in one transaction, since no crash may leave a new column without its fill, or a table without its
+/// key or its record. If only the answer to the commit is lost, the next try finds the record changed, and the table is
+/// planned again.
 async fn commit(run: &Run, table: usize, work: &Reconciliation, state: &State) -> Result<()> {
     let plan = run.plan(table);
     let target = &run.servers.target;
     let fence = run.tables[table].fence.as_ref().ok_or_else(problem::control::row_gone)?;
-    let alters = match &work.changes {
-        changes if changes.iter().any(Change::concerns_others) => Alters::Database,
-        changes if changes.is_empty() => Alters::Nothing,
-        _ => Alters::Target,
+    let alters = if work.changes.is_empty() {
+        Alters::Nothing
+    } else if work.changes.iter().any(Change::concerns_others) {
+        Alters::Database
+    } else {
+        Alters::Target
     };
     let update = plan.record.as_ref().filter(|update| update.is_due() || alters > Alters::Nothing);
     let write = update.map(|update| RecordWrite::new(&run.survey.control, target, update, alters));
@@ -51,12 +54,7 @@ async fn commit(run: &Run, table: usize, work: &Reconciliation, state: &State) -
             .map_err(|error| alter::explain_refusal(plan, &statement.text, error))?;
     }
     if let Some(write) = &write {
-        connection.execute(write.row.clone()).await?;
-        if !write.properties.is_empty() {
-            define(&mut connection, plan, write.properties.as_str().into())
-                .await?
-                .with_context(problem::target::cannot_claim)?;
-        }
+        write_record(&mut connection, plan, write).await?;
     }
     let loses_values =
         plan.changes.restores_column || work.changes.iter().any(|change| change.loss() == Some(Loss::Values));
@@ -71,19 +69,32 @@ async fn commit(run: &Run, table: usize, work: &Reconciliation, state: &State) -
     }
     connection.execute(fence.admit(state, run.start())).await?;
     connection.commit("").await?;
-    if let Some(write) = write.filter(|_| plan.is_shared()) {
+    if let Some(write) = write
+        && plan.is_shared()
+    {
         run.tables[table].tally().target_lock = Some(TargetLock::new(target, &plan.mapping().target, write.version));
     }
     Ok(())
 }
 
-/// Runs a statement that locks a definition. The outer error says that it did not get its lock, and is not to be tried again.
+async fn write_record(connection: &mut Connection, plan: &TablePlan, write: &RecordWrite) -> Result<()> {
+    connection.execute(write.row.clone()).await?;
+    if !write.properties.is_empty() {
+        define(connection, plan, write.properties.as_str().into())
+            .await?
+            .with_context(problem::target::cannot_claim)?;
+    }
+    Ok(())
+}
+
+/// Runs a statement that locks a table's definition. The outer error says that the lock was not granted, which is not
+/// tried again. The inner error is any other failure.
 async fn define(
     connection: &mut Connection,
     plan: &TablePlan,
     mut statement: Statement,
 ) -> Result<Result<(), Error>, Problem> {
-    // A table that is only now created has no reports.
+    // No report can be reading a table that is only being created.
     if plan.target.is_none() {
         return Ok(connection.execute(statement).await);
     }
@@ -94,14 +105,14 @@ async fn define(
     }
 }
 
-/// Takes in that a table's target is as its plan needs it, and that its control row has this state.
+/// Notes that a table's target is as its plan needs it, and that its control row has this state.
 pub fn begin_with(run: &Run, table: usize, state: &State) {
     run.tables[table].tally().stored = Some(state.clone());
     tell_siblings(run, table);
 }
 
-/// Tells the job's other databases which shape this one has stored. If two have left the same shape at once, each has
-/// planned for the other still having it, and so the later one comes back.
+/// Tells the job's other databases which shape this database has stored. If two databases have left the same shape at
+/// once, each has planned as if the other still had it. So the later one is planned again.
 fn tell_siblings(run: &Run, table: usize) {
     let plan = run.plan(table);
     if !plan.has_many_databases {
@@ -113,20 +124,22 @@ fn tell_siblings(run: &Run, table: usize) {
     siblings.note_shape(name, database, &plan.source_shape.id);
     let has_left_a_shape =
         plan.earlier.as_ref().is_some_and(|layout| layout.source_shape.as_ref() != Some(&plan.source_shape.id));
-    let now =
+    let present_shapes =
         ordered_shapes(&plan.source_shape, database, &siblings.shape_holders(name, database), &plan.shapes_of_job);
-    if has_left_a_shape && now != plan.shapes_of_job {
+    if has_left_a_shape && present_shapes != plan.shapes_of_job {
         run.tables[table].tally().comes_back = true;
     }
 }
 
-/// Writes the statement that gives these tables their rows in `LoadProgress`.
+/// Returns the statement that gives these tables their rows in `LoadProgress`.
 pub fn register<'a>(run: &Run, tables: impl Iterator<Item = (usize, &'a State)>) -> Statement {
     let mut params = Params::default();
     let readiness = Readiness(&run.survey.control);
-    let with_ids =
-        tables.filter_map(|(i, state)| Some((run.tables[i].fence.as_ref()?.id(), &run.planned(i).target, state)));
-    let text =
-        with_ids.map(|(id, target, state)| readiness.register(&run.load, id, target, state, &mut params)).collect();
+    let mut text = String::new();
+    for (table, state) in tables {
+        if let Some(fence) = &run.tables[table].fence {
+            text += &readiness.register(&run.load, fence.id(), &run.planned(table).target, state, &mut params);
+        }
+    }
     params.finish(text)
 }

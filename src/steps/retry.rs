@@ -14,7 +14,7 @@ use crate::{
     state::{Task, Work},
 };
 
-/// The first smaller batch has so many rows, and each further one a quarter of the last.
+/// When the link breaks, batches are cut to this many rows, and at each further break to a quarter.
 const SMALLER_BATCH: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
 /// Makes attempts until one succeeds, or neither a retry nor a fallback is left. An attempt that
@@ -27,12 +27,13 @@ pub async fn take_turn(
 ) -> Result<()> {
     let table = task.table;
     let name = &run.planned(table).name;
-    let milestones = || run.tables[table].tally().milestones;
+    let finished_chunks = || run.tables[table].tally().finished_chunks;
     let mut backoff = pauses(run.limits.retries).build();
-    // A conflict in one task says nothing about the next. Deletes meet them often, and are few.
+    // A conflict in one task says nothing about the next. Deletes often meet conflicts and are few, so they resolve
+    // conflicts from the first attempt.
     progress.fallbacks.resolves_conflicts = matches!(task.work, Work::Deletes | Work::CatchUp);
     loop {
-        let before = milestones();
+        let before = finished_chunks();
         let attempt = Attempt::new(run, table, progress.fallbacks).in_turn(task.turn, slice_ends);
         let Err(error) = table::work(attempt, progress, task).await else { return Ok(()) };
         progress.attempt = None;
@@ -41,16 +42,12 @@ pub async fn take_turn(
         let error = blame_others(run, table, error).await;
         match Recovery::of(&error) {
             Recovery::Retry => {
-                if let chunks @ 1.. = milestones() - before {
+                let chunks = finished_chunks() - before;
+                if chunks > 0 {
                     backoff = pauses(run.limits.retries).build();
-                    // Where many batches got through, larger ones will too.
-                    let factor = NonZeroUsize::new((chunks as usize / 4).min(16)).unwrap_or(NonZeroUsize::MIN);
-                    fallbacks.max_rows = fallbacks.max_rows.and_then(|rows| rows.checked_mul(factor));
+                    fallbacks.max_rows = larger_batches(fallbacks.max_rows, chunks);
                 } else if matches!(error.downcast_ref(), Some(Error::Lost(_))) {
-                    fallbacks.max_rows =
-                        Some(fallbacks.max_rows.map_or(SMALLER_BATCH, |rows| {
-                            NonZeroUsize::new(rows.get() / 4).unwrap_or(NonZeroUsize::MIN)
-                        }));
+                    fallbacks.max_rows = Some(smaller_batches(fallbacks.max_rows));
                 }
                 let Some(pause) = backoff.next() else { return Err(error) };
                 tracing::warn!("{name}: {error:#}; trying again in {:.1}s", pause.as_secs_f32());
@@ -65,13 +62,27 @@ pub async fn take_turn(
     }
 }
 
-/// A read fails or waits if another job or database alters a shared target. Returns that cause in the place of the error.
+/// Where many batches got through, larger ones will too. `None` means that there is no limit.
+fn larger_batches(max_rows: Option<NonZeroUsize>, chunks: u64) -> Option<NonZeroUsize> {
+    let factor = NonZeroUsize::new((chunks as usize / 4).min(16)).unwrap_or(NonZeroUsize::MIN);
+    max_rows?.checked_mul(factor)
+}
+
+fn smaller_batches(max_rows: Option<NonZeroUsize>) -> NonZeroUsize {
+    match max_rows {
+        Some(rows) => NonZeroUsize::new(rows.get() / 4).unwrap_or(NonZeroUsize::MIN),
+        None => SMALLER_BATCH,
+    }
+}
+
+/// A read fails or waits while another job or database alters a shared target. If that has happened, this returns it as
+/// the cause, in place of `error`.
 pub async fn blame_others(run: &Run, table: usize, error: anyhow::Error) -> anyhow::Error {
     let Some(lock) = run.tables[table].tally().target_lock.clone() else { return error };
-    let is_clear = error.downcast_ref().is_some_and(|error: &Error| {
-        error.code().is_none() && error.is_transient() || error.ends_run() || error.puts_off()
+    let has_clear_cause = error.downcast_ref().is_some_and(|error: &Error| {
+        (error.code().is_none() && error.is_transient()) || error.ends_run() || error.puts_off()
     });
-    if is_clear || error.is::<OutOfTime>() {
+    if has_clear_cause || error.is::<OutOfTime>() {
         return error;
     }
     let probe = async {
@@ -85,7 +96,7 @@ pub async fn blame_others(run: &Run, table: usize, error: anyhow::Error) -> anyh
     }
 }
 
-/// Marks a table as failed, unless it is only left for later. Fails itself if every other table would meet the same error.
+/// Marks a table as failed, unless it is only left for later. Returns the error if every other table would meet it too.
 pub fn fail(run: &Run, table: usize, error: anyhow::Error) -> Result<()> {
     if error.is::<OutOfTime>() {
         return Ok(());

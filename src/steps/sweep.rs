@@ -15,14 +15,18 @@ use crate::{
     transfer::ChangedRow,
 };
 
+const WRONG_WINDOW: &str = "a recently stamped row was older than the watermark, \
+    so every row was compared; set `clock` to what the stamps are written in, \
+    and `overlap` to more than the longest transaction";
+
 /// Goes on with the sweep's pass, to its end or as far as is due.
 pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: Budget) -> Result<Flow> {
     attempt.step(Step::Sweep(sweep, budget).name());
     let plan = attempt.plan();
     let table = attempt.table();
     let now = attempt.run.start();
-    // A compare is owed for rows that no window had to bring.
-    let watermark = state.watermark().filter(|_| sweep != Sweep::Compare);
+    // A compare is owed for rows that no window had to bring, so its differences cannot show that a window was wrong.
+    let watermark = if sweep == Sweep::Compare { None } else { state.watermark() };
     let window = watermark.and_then(|watermark| plan.bounds(watermark, &attempt.run.survey.clock));
     let range = state.sweeps(sweep, budget, now);
     let is_small = state.rules().is_small;
@@ -30,25 +34,24 @@ pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: B
     table.bar.expect(wanted.unwrap_or(plan.rows(state)));
     let depth = if sweep == Sweep::Keys { Depth::Keys } else { Depth::Rows(plan.row_hash) };
     let size = TableSize::of(state.rules());
-    let mut repairs =
-        Repairs::new(attempt, depth, range.clone(), window.map(|window| window.ages()).unwrap_or_default(), size);
-    // These count only once the cursor has passed them, or a retry would count them twice.
+    let ages = window.map(|window| window.ages()).unwrap_or_default();
+    let mut repairs = Repairs::new(attempt, depth, range.clone(), ages, size);
+    let audits_every_row = is_small && sweep == Sweep::Audit && range == KeyRange::default();
+    // These two reach the state only when the cursor moves, or a retry would count the same rows twice.
     let mut gone = Finds::default();
     let mut compared = 0;
     while let Some(chunk) = repairs.next(wanted).await? {
         if repairs.shows_wrong_window {
-            table.note(
-                "a recently stamped row was older than the watermark, so every row was compared; set `clock` to what the stamps \
-                 are written in, and `overlap` to more than the longest transaction".to_owned(),
-            );
+            table.note(WRONG_WINDOW.to_owned());
             // One row that a window has missed means that others may be missing too.
-            if !(is_small && sweep == Sweep::Audit && range == KeyRange::default()) {
+            if !audits_every_row {
                 state.owes_compare(None);
                 return Ok(Flow::GoesOn);
             }
         }
         gone.extend(chunk.extra.iter().map(Key::whole));
-        (compared, wanted) = (compared + chunk.compared, wanted.map(|rows| rows.saturating_sub(chunk.compared)));
+        compared += chunk.compared;
+        wanted = wanted.map(|rows| rows.saturating_sub(chunk.compared));
         table.bar.add(chunk.compared);
         match sweep {
             Sweep::Compare => table.tally().read += chunk.compared,
@@ -73,16 +76,19 @@ pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: B
 }
 
 /// Makes a whole key check due if the target has more rows than the source, by the two catalogs.
-pub async fn heed_row_counts(attempt: &Attempt, state: &mut State) -> Result<()> {
+pub async fn check_row_counts(attempt: &Attempt, state: &mut State) -> Result<()> {
     let plan = attempt.plan();
     let gained = attempt.table().tally().baseline.gained;
     let check = state.next(Work::Check, attempt.run.start());
-    let is_looked_for = matches!(check, Some(Step::Sweep(_, Budget::ToTheEnd))) || !state.pending_deletes().is_empty();
-    let would_tell = plan.is_keyed() && attempt.to.follows_deletes() && !plan.mode.brings_deletes() && !is_looked_for;
-    let hint = plan.target.as_ref().is_some_and(|target| target.estimated_rows + gained > plan.source.estimated_rows);
-    // New rows can mislead the hint, so both counts are read again.
-    if would_tell
-        && hint
+    let are_deletes_looked_for =
+        matches!(check, Some(Step::Sweep(_, Budget::ToTheEnd))) || !state.pending_deletes().is_empty();
+    let needs_key_check_for_deletes =
+        plan.is_keyed() && attempt.to.follows_deletes() && !plan.mode.brings_deletes() && !are_deletes_looked_for;
+    let target_seems_larger =
+        plan.target.as_ref().is_some_and(|target| target.estimated_rows + gained > plan.source.estimated_rows);
+    // New rows can make those estimates misleading, so both counts are read again.
+    if needs_key_check_for_deletes
+        && target_seems_larger
         && [Side::Source, Side::Target].iter().all(|&side| guards::is_in_catalog(attempt, side))
         && guards::surplus(attempt).await? > 0
     {
@@ -109,7 +115,21 @@ impl<'a> Repairs<'a> {
         Self { attempt, comparison: comparison.until(attempt.run.deadline), depth, aged, shows_wrong_window: false }
     }
 
-    pub async fn next(&mut self, wanted: Option<u64>) -> Result<Option<Chunk>> {
+    /// Makes all repairs as the current part of the state's window, whose cursor moves with them.
+    pub async fn repair_in_window(mut self, state: &mut State) -> Result<Flow> {
+        while let Some(chunk) = self.next(None).await? {
+            if let End::At(key) = chunk.end {
+                state.copied_through(key, Finds::default(), self.attempt.run.start())?;
+                if self.attempt.end_chunk(state).await? == Flow::TurnIsOver {
+                    return Ok(Flow::TurnIsOver);
+                }
+            }
+        }
+        Ok(Flow::GoesOn)
+    }
+
+    /// Repairs the rows of the next chunk, and returns the chunk.
+    async fn next(&mut self, wanted: Option<u64>) -> Result<Option<Chunk>> {
         let Some(mut chunk) = self.comparison.next(wanted).await? else { return Ok(None) };
         self.repair(std::mem::take(&mut chunk.changes)).await?;
         let attempt = self.attempt;
@@ -120,18 +140,7 @@ impl<'a> Repairs<'a> {
                 attempt.table().add_read(rows.len() as u64);
             }
             let mut changes = rows.into_iter().map(|row| ChangedRow::missing(row, mapping.columns.len())).collect_vec();
-            // For these two ages it matters whether the target has the row, and how it differs.
-            let in_doubt = changes.iter().filter(|change| matches!(change.age, Age::JustBehind | Age::Deferred));
-            let held = attempt
-                .target()
-                .rows_with_keys(&in_doubt.map(|change| mapping.key_of(&change.row)).collect_vec())
-                .all()
-                .await?;
-            let held: HashMap<_, _> = held.into_iter().map(|row| (mapping.key_of(&row), row)).collect();
-            for change in changes.iter_mut().filter(|_| !held.is_empty()) {
-                let old = held.get(&mapping.key_of(&change.row));
-                change.columns = old.map(|old| (0..old.len()).filter(|&c| old[c] != change.row[c]).collect());
-            }
+            find_differing_columns(attempt, &mut changes).await?;
             self.repair(changes).await?;
         }
         Ok(Some(chunk))
@@ -144,4 +153,22 @@ impl<'a> Repairs<'a> {
         let rows = changes.into_iter().filter(|change| !change.is_deferred()).map(|change| change.row).collect_vec();
         write::repair(self.attempt, rows.into()).await
     }
+}
+
+/// Looks up the rows for which it matters whether the target has them, and how they differ there. A deferred row
+/// waits only if it is missing, and a row that is just behind shows a wrong window only if its stamp differs.
+async fn find_differing_columns(attempt: &Attempt, changes: &mut [ChangedRow]) -> Result<()> {
+    let mapping = &attempt.to.mapping;
+    let in_doubt = changes.iter().filter(|change| matches!(change.age, Age::JustBehind | Age::Deferred));
+    let keys = in_doubt.map(|change| mapping.key_of(&change.row)).collect_vec();
+    let in_target = attempt.target().rows_with_keys(&keys).all().await?;
+    if in_target.is_empty() {
+        return Ok(());
+    }
+    let in_target: HashMap<_, _> = in_target.into_iter().map(|row| (mapping.key_of(&row), row)).collect();
+    for change in changes {
+        let old = in_target.get(&mapping.key_of(&change.row));
+        change.columns = old.map(|old| (0..old.len()).filter(|&c| old[c] != change.row[c]).collect());
+    }
+    Ok(())
 }

@@ -46,17 +46,18 @@ pub async fn work(mut attempt: Attempt, progress: &mut TableProgress, task: Task
     let last_key = if starts { Some(start(&mut attempt, progress).await?) } else { None };
     let attempt = &attempt;
     let state = &mut progress.state;
-    let lost = attempt.table().tally().lost;
+    let lost_before = attempt.table().tally().lost;
     attempt.begin_turn(state, task.work).await?;
     do_steps(attempt, state, task, last_key).await?;
-    if attempt.table().tally().lost > lost {
+    if attempt.table().tally().lost > lost_before {
         attempt.renew_sentinel(state).await?;
         note_if_drained(attempt, state).await?;
     }
     finish(attempt, state, task).await
 }
 
-/// `last_key` is the answer to a look at the target, if the turn has begun with one.
+/// `last_key` is `None` unless the turn has begun with a look at the target. It is `Some(None)` if the target was
+/// empty.
 async fn do_steps(attempt: &Attempt, state: &mut State, task: Task, mut last_key: Option<Option<Key>>) -> Result<()> {
     while let Some(step) = attempt.next(state, task) {
         Activity::step(step.name());
@@ -72,7 +73,10 @@ async fn do_steps(attempt: &Attempt, state: &mut State, task: Task, mut last_key
             },
             Step::Sweep(kind, budget) => Box::pin(sweep::sweep(attempt, state, kind, budget)).await?,
             Step::Deletes => Box::pin(deletes::delete(attempt, state)).await?,
-            Step::Build => alter::build(attempt, state).await.map(|()| Flow::GoesOn)?,
+            Step::Build => {
+                alter::build(attempt, state).await?;
+                Flow::GoesOn
+            }
             Step::Prune => alter::prune(attempt, state).await?,
         };
         last_key = None;
@@ -89,7 +93,8 @@ async fn do_steps(attempt: &Attempt, state: &mut State, task: Task, mut last_key
     Ok(())
 }
 
-/// Change Tracking has no pass that counts the rows, and `status` would take a table that is empty now for one emptied by hand.
+/// Notes that the deletes have emptied the table. Change Tracking has no pass that counts the rows, so `status` would
+/// otherwise take the table for one that was emptied by hand.
 async fn note_if_drained(attempt: &Attempt, state: &mut State) -> Result<()> {
     if attempt.plan().mode.brings_deletes() && !attempt.target().has_rows(&Selection::default()).await? {
         attempt.table().tally().baseline.gained = 0;
@@ -114,12 +119,13 @@ async fn start(attempt: &mut Attempt, progress: &mut TableProgress) -> Result<Op
         let baseline = &mut attempt.table().tally().baseline;
         baseline.gained = baseline.gained.max(stored.baseline().gained);
     }
-    // An attempt that has ended well knows more than it has stored.
-    if progress.attempt.replace(fence.clone()).is_none() {
+    // After an attempt that ended well, the state in memory may be ahead of the stored one, and is kept.
+    if progress.attempt.is_none() {
         progress.state = stored;
     }
+    progress.attempt = Some(fence.clone());
     attempt.fence = fence;
-    attempt.found(&mut progress.state, last_key.as_ref().map(Key::whole)).await
+    attempt.note_last_key(&mut progress.state, last_key.as_ref().map(Key::whole)).await
 }
 
 async fn finish(attempt: &Attempt, state: &mut State, task: Task) -> Result<()> {
@@ -128,7 +134,10 @@ async fn finish(attempt: &Attempt, state: &mut State, task: Task) -> Result<()> 
     if is_current && (task.work != Work::Audit || is_small) {
         attempt.step("finish");
     }
-    // The key check saves the state soon, and this much work is cheap to repeat.
     let is_quiet = task.work == Work::Changes && task.turn == Turn::Whole && attempt.table().tally().is_quiet();
-    if is_small && is_quiet && !is_current { Ok(()) } else { attempt.save(state).await }
+    if is_small && is_quiet && !is_current {
+        // The key check saves the state soon, and this much work is cheap to repeat.
+        return Ok(());
+    }
+    attempt.save(state).await
 }

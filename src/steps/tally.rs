@@ -1,5 +1,5 @@
-//! What everybody can see of one table in a run. The streams of a first load add to it, and so does the worker of another
-//! table that has to resolve a conflict. It outlives a worker that is cut off.
+//! The part of one table's run that all workers can see. The streams of a first load add to it, and so does the worker
+//! of another table that has to resolve a conflict. It outlives a worker that is cut off.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -17,14 +17,15 @@ use crate::{
 pub struct TableRun {
     /// It is `None` if the run has not taken the table's control row over.
     pub fence: Option<Fence>,
+    /// This work was due in the last run, and had no turn in it.
     pub passed_over: Vec<Work>,
-    /// By its control row, its `every` is not over.
+    /// The control row says that the table's `every` is not over.
     pub may_wait: bool,
     /// The run found the table current to this time.
     pub was_current_to: Option<Time>,
     pub bar: Progress,
     pub source_time: Arc<Meter>,
-    admitted: OnceLock<Arc<Destination>>,
+    destination: OnceLock<Arc<Destination>>,
     tally: Mutex<Tally>,
 }
 
@@ -33,7 +34,7 @@ pub struct Tally {
     pub status: Status,
     pub error: Option<Message>,
     pub notes: Vec<String>,
-    /// These count the rows as the table's line in the result does.
+    /// This and the next four are the figures of the table's line in the result.
     pub read: u64,
     pub written: Counts,
     pub audited: u64,
@@ -45,29 +46,31 @@ pub struct Tally {
     pub has_moved_on: bool,
     /// Rows of a first load, and those that only replace others, do not count as gained.
     pub baseline: Baseline,
+    /// This counts the rows that the run has deleted, without those that it only replaced.
     pub lost: u64,
     /// This counts the chunks that no later attempt has to repeat.
-    pub milestones: u64,
+    pub finished_chunks: u64,
     /// The target had rows before we met it, which may not be the source's.
     pub is_inherited: bool,
     /// A guard has refused the table's deletes.
     pub deletes_held: bool,
     /// It is set for a shared target that has its record.
     pub target_lock: Option<TargetLock>,
-    /// Others have changed the target, or are doing so. The table is planned again once the other tables are done.
+    /// Another job or database has changed the target, or is doing so. The table is planned again once the other tables
+    /// are done.
     pub comes_back: bool,
-    /// This step is under way, and has had most of the run.
+    /// This step is under way, and began with most of the run's time ahead of it.
     pub indivisible: Option<Indivisible>,
 }
 
 impl Tally {
-    /// Says whether rows have come that may need parents. Deletes do not count.
+    /// Says whether rows were inserted or updated, and so may need their parents. Deletes do not count.
     pub fn has_written(&self) -> bool {
         self.written.inserted + self.written.updated > 0
     }
 
     pub fn is_quiet(&self) -> bool {
-        !self.has_written() && self.milestones == 0
+        !self.has_written() && self.finished_chunks == 0
     }
 }
 
@@ -76,7 +79,7 @@ impl Tally {
 pub enum Effect {
     Change,
     FirstLoad,
-    /// So many rows were deleted only to be inserted again.
+    /// This many rows were deleted only to be inserted again.
     Replacement(u64),
 }
 
@@ -100,7 +103,7 @@ impl TableRun {
             was_current_to: row.and_then(|row| row.state.as_ref()?.current_to()),
             bar: Progress::hidden(&planned.name),
             source_time: Arc::default(),
-            admitted: OnceLock::new(),
+            destination: OnceLock::new(),
             tally: tally.into(),
         }
     }
@@ -109,19 +112,19 @@ impl TableRun {
         let mut tally = self.tally();
         tally.baseline = state.baseline();
         tally.is_inherited = state.is_inherited();
-        self.admitted.get_or_init(|| to.into());
+        self.destination.get_or_init(|| to.into());
     }
 
     /// Returns `None` until the table has passed its guards.
     pub fn destination(&self) -> Option<&Arc<Destination>> {
-        self.admitted.get()
+        self.destination.get()
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().expect("no panic under this lock")
     }
 
-    /// Takes a state that has been stored. Only such a one can make the table count as current.
+    /// Notes a state that has been stored. Only a stored state can make the table count as current.
     pub fn stored(&self, state: &State, now: Time) {
         let mut tally = self.tally();
         tally.has_moved_on = state.current_to() > self.was_current_to;
@@ -170,7 +173,10 @@ impl TableRun {
         tally.written += counts;
         tally.baseline.gained += counts.inserted.saturating_sub(not_new);
         tally.lost += counts.deleted.saturating_sub(not_gone);
-        tally.milestones += u64::from(counts.inserted + counts.deleted > 2 * not_gone);
+        // A replaced row counts once as deleted and once as inserted, and a later attempt may replace it again.
+        if counts.inserted + counts.deleted > 2 * not_gone {
+            tally.finished_chunks += 1;
+        }
     }
 
     pub fn note(&self, note: String) {

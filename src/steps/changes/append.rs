@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::{Reads, Sides, reads::take_up};
 use crate::{
-    compare::{Depth, End, TableSize},
+    compare::{Depth, TableSize},
     sql::{Key, KeyRange, read::Selection},
-    state::{AppendMarks, Budget, Finds, State, Step, Window, Work},
+    state::{AppendMarks, Budget, State, Step, Window, Work},
     steps::{
         attempt::Attempt,
         progress::Flow,
@@ -20,10 +20,17 @@ pub fn choose(sides: &Sides, last_key: Option<Key>) -> Reads {
     Reads { summary: "above the highest key".to_owned(), parts: vec![(rows, KeyRange::after(last_key))] }
 }
 
+/// The first part of the mode's window copies the rows above the target's highest key.
+const NEW_ROWS: usize = 0;
+/// The second part checks the keys that were handed out lately.
+const RECENT_KEYS: usize = 1;
+
 pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -> Result<Flow> {
-    let (source, now, (_, window)) = (attempt.source(), attempt.run.start(), take_up(attempt, state, None));
-    let mut marks = state.append_marks();
+    let source = attempt.source();
+    let now = attempt.run.start();
+    let (_, window) = take_up(attempt, state, None);
     let window = Window { parts: 2, ..window };
+    let mut marks = state.append_marks();
     let highest = source.key(source.read().last_key()).await?;
     let handed_out_by = attempt.run.servers.source.read_time().await?.to_utc();
     if highest != marks.highest && marks.highest.is_some() {
@@ -34,7 +41,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
             state.owes_key_check();
         }
     }
-    if window.part == 0 {
+    if window.part == NEW_ROWS {
         state.enters(Window { after: None, ..window.clone() });
         for (rows, range) in choose(&Sides::of(attempt), last_key).parts {
             if write::insert(attempt, &rows, range, Cursor::Window(state)).await? == Flow::TurnIsOver {
@@ -43,20 +50,17 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
         }
     }
 
-    // A lower key can commit after a higher one. The check of all keys finds it; between two of
-    // those, the keys that were handed out lately are checked here.
+    // A lower key can commit after a higher one. The key check finds it. Between two key checks, the keys that were
+    // handed out lately are checked here.
     if !matches!(state.next(Work::Check, now), Some(Step::Sweep(_, Budget::ToTheEnd))) {
-        let after = window.after.clone().filter(|_| window.part == 1).or(marks.settled.clone());
-        state.enters(Window { part: 1, after: after.clone(), ..window.clone() });
-        let mut repairs =
-            Repairs::new(attempt, Depth::Keys, KeyRange::after(after), Selection::default(), TableSize::Any);
-        while let Some(chunk) = repairs.next(None).await? {
-            if let End::At(key) = chunk.end {
-                state.copied_through(key, Finds::default(), now)?;
-                if attempt.end_chunk(state).await? == Flow::TurnIsOver {
-                    return Ok(Flow::TurnIsOver);
-                }
-            }
+        let after = match &window.after {
+            Some(key) if window.part == RECENT_KEYS => Some(key.clone()),
+            _ => marks.settled.clone(),
+        };
+        state.enters(Window { part: RECENT_KEYS, after: after.clone(), ..window.clone() });
+        let repairs = Repairs::new(attempt, Depth::Keys, KeyRange::after(after), Selection::default(), TableSize::Any);
+        if repairs.repair_in_window(state).await? == Flow::TurnIsOver {
+            return Ok(Flow::TurnIsOver);
         }
     }
     let horizon = window.leads_to.safe - attempt.plan().settings.overlap();

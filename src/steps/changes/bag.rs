@@ -1,4 +1,5 @@
-//! Mode `compare` for a table with no key: its ranges, one after the other. `bag/range.rs` makes one of them equal.
+//! Mode `compare` for a table with no key, which the code calls a bag. This file walks the table's ranges, and
+//! `bag/range.rs` makes one range equal.
 
 mod range;
 
@@ -13,8 +14,12 @@ use crate::{
     steps::{attempt::Attempt, indivisible, progress::Flow, write},
 };
 
-/// Where the target has no index on the column, each range costs it a scan. So there are at most about so many.
+/// Where the target has no index on the column, each range costs it a scan. So there are at most about this many
+/// ranges.
 const SCANNED_RANGES: u64 = 8;
+
+const CHANGES_TOO_FAST: &str = "it changes faster than it can be compared, so all of its rows were replaced; a `key`, \
+     or an index in the source, avoids that";
 
 pub async fn copy(attempt: &Attempt, state: &mut State, target_is_empty: bool) -> Result<Flow> {
     state.began_bag(attempt.reached(state));
@@ -23,9 +28,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State, target_is_empty: bool) -
     if !(fallbacks.resolves_conflicts && run.servers.source.holds_snapshot()) {
         match indivisible::attempt(run, *index, Indivisible::Scan, by_ranges(attempt, state, target_is_empty)).await {
             Ok(Some(flow)) => return Ok(flow),
-            Ok(None) => attempt.table().note(
-                "it changes faster than it can be compared, so all of its rows were replaced; a `key`, or an index in the source, avoids that".to_owned(),
-            ),
+            Ok(None) => attempt.table().note(CHANGES_TOO_FAST.to_owned()),
             // A unique index of the target may refuse a new row for as long as the old one is there.
             Err(error) if fallbacks.resolves_conflicts && Recovery::of(&error) == Recovery::ResolveConflict => {}
             Err(error) => return Err(error),
@@ -36,22 +39,11 @@ pub async fn copy(attempt: &Attempt, state: &mut State, target_is_empty: bool) -
     Ok(Flow::GoesOn)
 }
 
-/// Returns `None` if a range that cannot be made smaller will not hold still.
+/// Returns `None` if a range that cannot be made smaller keeps changing while it is compared.
 async fn by_ranges(attempt: &Attempt, state: &mut State, target_is_empty: bool) -> Result<Option<Flow>> {
     let plan = attempt.plan();
-    let column = attempt.plan().range_column();
-    // A cursor holds only for the column that it was made for.
-    let (_, mut window) = take_up(attempt, state, None);
-    if window.parts == 0 || Some(window.part) != column {
-        window = Window {
-            leads_to: attempt.reached(state),
-            last_key: None,
-            parts: 1,
-            part: column.unwrap_or(0),
-            after: None,
-            rows: 0,
-        };
-    }
+    let column = plan.range_column();
+    let mut window = window_along(attempt, state, column);
     let smallest = plan.load_batch_rows(attempt.run.limits.batch_rows) as u64;
     let mut range_rows = match column {
         Some(column) if plan.target_seeks(column) => smallest,
@@ -59,32 +51,30 @@ async fn by_ranges(attempt: &Attempt, state: &mut State, target_is_empty: bool) 
     };
     attempt.table().bar.expect(plan.rows(state).saturating_sub(window.rows));
     loop {
-        let through = match column.filter(|_| plan.rows(state) > range_rows || window.after.is_some()) {
-            Some(column) => end_of_range(attempt, column, window.after.clone(), range_rows).await?,
-            None => None,
+        let is_cut = plan.rows(state) > range_rows || window.after.is_some();
+        let through = match column {
+            Some(column) if is_cut => end_of_range(attempt, column, window.after.clone(), range_rows).await?,
+            _ => None,
         };
         let range = KeyRange { after: window.after.clone(), through };
-        let rows = |side| {
-            column.map_or_else(Selection::default, |column| Selection::between(plan.mapping(), side, column, &range))
-        };
         let is_whole = range == KeyRange::default();
-        let expected_rows = if is_whole { plan.rows(state) } else { range_rows };
         let part = RangeOfBag {
             attempt,
-            in_source: rows(Side::Source),
-            in_target: rows(Side::Target),
+            in_source: rows_in(attempt, Side::Source, column, &range),
+            in_target: rows_in(attempt, Side::Target, column, &range),
             is_whole,
-            expected_rows,
+            expected_rows: if is_whole { plan.rows(state) } else { range_rows },
             is_first_load: target_is_empty,
         };
-        match if target_is_empty { part.load(state).await? } else { part.compare(state).await? } {
+        let compared = if target_is_empty { part.load(state).await? } else { part.compare(state).await? };
+        match compared {
             Compared::Equal { rows } => window.rows += rows,
             Compared::Paused => return Ok(Some(Flow::TurnIsOver)),
-            Compared::Restless if column.is_some() && range_rows > smallest => {
+            Compared::KeepsChanging if column.is_some() && range_rows > smallest => {
                 range_rows = smallest;
                 continue;
             }
-            Compared::Restless => return Ok(None),
+            Compared::KeepsChanging => return Ok(None),
         }
         let Some(through) = range.through else {
             state.replaced(window.leads_to, window.rows);
@@ -94,14 +84,33 @@ async fn by_ranges(attempt: &Attempt, state: &mut State, target_is_empty: bool) 
         rest.advance(through)?;
         window.after = rest.after;
         state.enters(window.clone());
-        indivisible::got_on(&attempt.run, attempt.index).await?;
+        indivisible::note_progress(&attempt.run, attempt.index).await?;
         if attempt.end_chunk(state).await? == Flow::TurnIsOver {
             return Ok(Some(Flow::TurnIsOver));
         }
     }
 }
 
-/// Finds the value that the column has so many rows on, unless the source has fewer.
+/// Returns the pass that is under way, or a new one. A bag's window has the position of its range column in `part`,
+/// since a cursor holds only for the column that it was made for.
+fn window_along(attempt: &Attempt, state: &State, column: Option<usize>) -> Window {
+    let (_, window) = take_up(attempt, state, None);
+    if window.parts > 0 && Some(window.part) == column {
+        return window;
+    }
+    let leads_to = attempt.reached(state);
+    Window { leads_to, last_key: None, parts: 1, part: column.unwrap_or(0), after: None, rows: 0 }
+}
+
+/// Selects the rows whose value of `column` is in the range, or all rows if there is no such column.
+fn rows_in(attempt: &Attempt, side: Side, column: Option<usize>, range: &KeyRange) -> Selection {
+    match column {
+        Some(column) => Selection::between(attempt.plan().mapping(), side, column, range),
+        None => Selection::default(),
+    }
+}
+
+/// Finds the column's value in the row that comes `rows` rows after `after`. Returns `None` if the source has fewer.
 async fn end_of_range(attempt: &Attempt, column: usize, after: Option<Key>, rows: u64) -> Result<Option<Key>> {
     let source = attempt.source();
     let by_column = source.with_mapping(TableMapping { key: vec![column], ..(*source.mapping).clone() });

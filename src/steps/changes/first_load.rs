@@ -20,7 +20,7 @@ use crate::{
     transfer::Locking,
 };
 
-/// A sample of so many rows has some hundred pages, which puts the boundaries within a few percent.
+/// A sample of this many rows has a few hundred pages, which puts the boundaries within a few percent.
 const SAMPLE_ROWS: u64 = 20_000;
 
 pub async fn load(attempt: &Attempt, state: &mut State, target_is_empty: bool) -> Result<Flow> {
@@ -59,7 +59,8 @@ async fn split(attempt: &Attempt) -> Result<Vec<KeyRange>> {
         // Each range would sort the whole source again.
         return Ok(ranges);
     }
-    // Only the balance depends on the number, so the catalog's spares the source a scan.
+    // Only the balance of the ranges depends on the number of rows, so the catalog's estimate will do, and saves a
+    // scan.
     let rows = if estimate > batch && source.mapping.filter.is_none() {
         estimate
     } else if source.key(source.read().nth_key(batch + 1)).await?.is_some() {
@@ -69,15 +70,13 @@ async fn split(attempt: &Attempt) -> Result<Vec<KeyRange>> {
     };
     attempt.table().bar.expect(rows);
     let pieces = if attempt.to.takes_parallel_writers() { limits.workers } else { 1 };
-    let mut guessed =
-        if pieces > 1 && rows == estimate { guess_boundaries(attempt, pieces).await? } else { Vec::new() }.into_iter();
-    let is_guessed = guessed.len() > 0;
+    let guessed = if pieces > 1 && rows == estimate { guess_boundaries(attempt, pieces).await? } else { Vec::new() };
+    let piece_rows = rows.div_ceil(pieces as u64).max(1);
     for last in 0..pieces - 1 {
-        let boundary = match is_guessed {
-            true => guessed.next(),
-            false => {
-                source.key(source.read().within(&ranges[last]).nth_key(rows.div_ceil(pieces as u64).max(1))).await?
-            }
+        let boundary = if guessed.is_empty() {
+            source.key(source.read().within(&ranges[last]).nth_key(piece_rows)).await?
+        } else {
+            guessed.get(last).cloned()
         };
         let Some(boundary) = boundary else { break };
         ranges[last].through = Some(boundary.clone());
@@ -86,15 +85,18 @@ async fn split(attempt: &Attempt) -> Result<Vec<KeyRange>> {
     Ok(ranges)
 }
 
-/// Counting to a boundary reads all rows before it. Where the keys are numbers with few gaps, or the
-/// table is large enough for a sample of its pages, that is spared. Returns none otherwise.
+/// Guesses the boundaries, since counting to one reads all rows before it. That is possible where the keys are numbers
+/// with few gaps, or where the table is large enough for a sample of its pages. Otherwise the result is empty.
 async fn guess_boundaries(attempt: &Attempt, pieces: usize) -> Result<Vec<Key>> {
     let source = attempt.source();
     let rows = attempt.plan().source.estimated_rows;
-    if source.mapping.key_columns().map(|c| c.wire.is_integer()).eq([true]) {
-        let ends = (source.key(source.read().nth_key(1)).await?, source.key(source.read().last_key()).await?);
-        if let (Some(Key(first)), Some(Key(last))) = ends
-            && let [Literal::Int(first), Literal::Int(last)] = [first, last].concat()[..]
+    let has_integer_key = source.mapping.key.len() == 1 && source.mapping.key_columns().all(|c| c.wire.is_integer());
+    if has_integer_key {
+        let first = source.key(source.read().nth_key(1)).await?;
+        let last = source.key(source.read().last_key()).await?;
+        if let (Some(Key(first)), Some(Key(last))) = (first, last)
+            && let [Literal::Int(first)] = first[..]
+            && let [Literal::Int(last)] = last[..]
             && last.abs_diff(first) < rows + rows / 8
         {
             let boundary = |piece| Key(vec![Literal::Int(first + (last - first) / pieces as i64 * piece as i64)]);
@@ -103,10 +105,9 @@ async fn guess_boundaries(attempt: &Attempt, pieces: usize) -> Result<Vec<Key>> 
     }
     let has_pages =
         attempt.run.survey.source.database.dialect.has_table_samples() && attempt.plan().source.special.is_none();
-    if rows <= 10 * SAMPLE_ROWS
-        || !has_pages
-        || !source.mapping.key_columns().all(|c| attempt.plan().settings.expressions.get(&c.source.name).is_none())
-    {
+    let expressions = &attempt.plan().settings.expressions;
+    let is_key_stored = source.mapping.key_columns().all(|c| expressions.get(&c.source.name).is_none());
+    if rows <= 10 * SAMPLE_ROWS || !has_pages || !is_key_stored {
         return Ok(Vec::new());
     }
     let sample = source.connect().await?.rows(source.read().sampled_keys(SAMPLE_ROWS)).await?;
@@ -116,10 +117,10 @@ async fn guess_boundaries(attempt: &Attempt, pieces: usize) -> Result<Vec<Key>> 
 async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_empty: bool) -> Result<Flow> {
     let ranges = state.lock().await.load_ranges().to_vec();
     let count = ranges.len();
-    let in_turn = attempt.fallbacks.resolves_conflicts || !attempt.to.takes_parallel_writers();
-    // A table lock allows minimal logging, but most tables would make the streams queue for it. On a shared table it would
-    // keep all other jobs and databases out.
-    let may_lock_table = !attempt.plan().is_shared() && (count == 1 || in_turn || attempt.to.shares_bulk_lock);
+    let one_at_a_time = attempt.fallbacks.resolves_conflicts || !attempt.to.takes_parallel_writers();
+    // A table lock allows minimal logging, but most tables would make the streams queue for it. On a shared table it
+    // would keep all other jobs and databases out.
+    let may_lock_table = !attempt.plan().is_shared() && (count == 1 || one_at_a_time || attempt.to.shares_bulk_lock);
     let locking = if may_lock_table { Locking::Table } else { Locking::Rows };
     let _no_escalation = match locking {
         Locking::Table => None,
@@ -132,7 +133,7 @@ async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_emp
         let attempt = attempt.clone();
         let state = state.clone();
         // Resolving a conflict in one range can put rows into the next.
-        let known_empty = target_is_empty && !(in_turn && range > 0);
+        let known_empty = target_is_empty && !(one_at_a_time && range > 0);
         streams.spawn(Activity::pass_on(async move {
             let _stream = attempt.run.streams.acquire().await?;
             if attempt.run.pause.holds() {
@@ -140,16 +141,22 @@ async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_emp
             }
             let rows = attempt.cut().tag(Selection::default());
             let cursor = Cursor::Load { state: &state, range, locking };
-            match known_empty {
-                true => write::insert(&attempt, &rows, keys, cursor).await,
-                false => write::insert_or_upsert(&attempt, &rows, keys, cursor).await,
+            if known_empty {
+                write::insert(&attempt, &rows, keys, cursor).await
+            } else {
+                write::insert_or_upsert(&attempt, &rows, keys, cursor).await
             }
         }));
-        while let Some(stream) = if in_turn || range + 1 == count { streams.join_next().await } else { None } {
+        // Streams that run side by side are waited for once the last has been started.
+        let is_last = range + 1 == count;
+        if !one_at_a_time && !is_last {
+            continue;
+        }
+        while let Some(stream) = streams.join_next().await {
             match stream? {
                 Ok(Flow::GoesOn) => {}
                 Err(error) if !error.is::<OutOfTime>() => return Err(error),
-                stopped if in_turn => return stopped,
+                stopped if one_at_a_time => return stopped,
                 // The other streams still commit the batches that they have open.
                 stopped => ended = stopped,
             }

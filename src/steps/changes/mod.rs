@@ -1,5 +1,5 @@
-//! Where changes come from. Each source has a file with two functions: `choose` says which rows
-//! it reads, and `copy` brings them and moves the state on.
+//! Finds and copies a table's changes. Each mode has a file with two functions: `choose` says which rows the mode
+//! reads, and `copy` copies them and updates the state.
 
 mod append;
 mod bag;
@@ -35,8 +35,10 @@ pub async fn choose(sides: &Sides<'_>, state: &State, last_key: Option<Key>) -> 
 }
 
 pub(super) async fn copy(attempt: &Attempt, state: &mut State, step: Step, last_key: Option<Key>) -> Result<Flow> {
+    if attempt.plan().is_bag() {
+        return Box::pin(bag::copy(attempt, state, last_key.is_none())).await;
+    }
     let flow = match (step, &attempt.plan().mode) {
-        _ if attempt.plan().is_bag() => return Box::pin(bag::copy(attempt, state, last_key.is_none())).await,
         (Step::Load, _) => return first_load::load(attempt, state, last_key.is_none()).await,
         (Step::Replace, _) | (_, PlannedMode::Compare | PlannedMode::Full) => {
             let replace = write::replace_table(attempt, last_key.is_none());
@@ -59,7 +61,7 @@ pub(super) async fn copy(attempt: &Attempt, state: &mut State, step: Step, last_
         }
     };
     if flow == Flow::GoesOn {
-        sweep::heed_row_counts(attempt, state).await?;
+        sweep::check_row_counts(attempt, state).await?;
     }
     Ok(flow)
 }

@@ -1,5 +1,5 @@
-//! The rows of a window that the last run has read too. A row is skipped only if the hash of all its values is that of
-//! the target's row, and never because of its stamp.
+//! The overlap: the rows of a window that the last run has read too. A row is skipped only if the hash of all its
+//! values equals that of the target's row, and never because of its stamp.
 
 use std::collections::HashSet;
 
@@ -7,16 +7,17 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::{
-    compare::{Depth, End, TableSize},
+    compare::{Depth, TableSize},
     sql::{Key, KeyRange, Side, read::Selection},
     state::{Finds, State},
     steps::{attempt::Attempt, progress::Flow, sweep::Repairs, write},
 };
 
-/// Looking a row up by its key costs about as much as summing up so many.
+/// Looking one row up by its key costs about as much as summing up this many rows.
 const LOOKUP_COST: u64 = 10;
 
-/// `rows` selects the overlap.
+/// Copies those rows of the overlap that differ. `rows` selects the overlap. If that is a large share of the table,
+/// comparing the whole range is cheaper than looking each row up.
 pub async fn recheck(attempt: &Attempt, state: &mut State, rows: Selection, range: KeyRange) -> Result<Flow> {
     attempt.step("check the overlap by hashes");
     let table_rows = attempt.plan().rows(state);
@@ -31,17 +32,8 @@ pub async fn recheck(attempt: &Attempt, state: &mut State, rows: Selection, rang
 }
 
 async fn compare_all(attempt: &Attempt, state: &mut State, range: KeyRange) -> Result<Flow> {
-    let mut repairs =
-        Repairs::new(attempt, Depth::Rows(attempt.plan().row_hash), range, Selection::default(), TableSize::Any);
-    while let Some(chunk) = repairs.next(None).await? {
-        if let End::At(key) = chunk.end {
-            state.copied_through(key, Finds::default(), attempt.run.start())?;
-            if attempt.end_chunk(state).await? == Flow::TurnIsOver {
-                return Ok(Flow::TurnIsOver);
-            }
-        }
-    }
-    Ok(Flow::GoesOn)
+    let depth = Depth::Rows(attempt.plan().row_hash);
+    Repairs::new(attempt, depth, range, Selection::default(), TableSize::Any).repair_in_window(state).await
 }
 
 async fn look_up(attempt: &Attempt, state: &mut State, rows: Selection, range: KeyRange) -> Result<Flow> {
@@ -54,20 +46,19 @@ async fn look_up(attempt: &Attempt, state: &mut State, rows: Selection, range: K
     let aged = attempt.cut().tag(Selection::default());
     while let Some(batch) = attempt.next_batch(&mut hashed).await? {
         let keys = batch.iter().map(|row| target.mapping.key_of(row)).collect_vec();
-        let held: HashSet<_> =
-            target.lookup(&in_target, &target.mapping.key, &keys).all().await?.iter().map(Key::whole).collect();
+        // The rows of both sides consist of the key and the hash.
+        let held = target.lookup(&in_target, &target.mapping.key, &keys).all().await?;
+        let held: HashSet<_> = held.iter().map(Key::whole).collect();
         let differing = batch.iter().zip(&keys).filter(|(row, _)| !held.contains(&Key::whole(row)));
-        let mut feed = source.lookup(&aged, &mapping.key, &differing.map(|(_, key)| key.clone()).collect_vec());
+        let differing_keys = differing.map(|(_, key)| key.clone()).collect_vec();
+        let mut feed = source.lookup(&aged, &mapping.key, &differing_keys);
         while let Some(rows) = attempt.next_batch(&mut feed).await? {
             write::upsert_tagged(attempt, rows).await?;
         }
         attempt.table().add_read(batch.len() as u64);
         if !hashed.has_ended() {
-            state.copied_through(
-                keys.last().expect("a batch has rows").clone(),
-                Finds::default(),
-                attempt.run.start(),
-            )?;
+            let last_key = keys.last().expect("a batch has rows").clone();
+            state.copied_through(last_key, Finds::default(), attempt.run.start())?;
             if attempt.end_chunk(state).await? == Flow::TurnIsOver {
                 return Ok(Flow::TurnIsOver);
             }

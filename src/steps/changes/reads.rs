@@ -1,4 +1,4 @@
-//! The rows that a source of changes chooses. `run` copies them, and `plan` counts them.
+//! The rows that a mode chooses. `run` copies them, and `plan` counts them.
 
 use crate::{
     plan::TablePlan,
@@ -9,7 +9,7 @@ use crate::{
     transfer::Reader,
 };
 
-/// All that a source of changes may look at in order to choose.
+/// All that a mode may look at in order to choose its rows.
 pub struct Sides<'a> {
     pub plan: &'a TablePlan,
     pub clock: &'a ClockReading,

@@ -6,7 +6,7 @@ use chrono::{TimeDelta, Timelike};
 use super::{Reads, Sides, reads::take_up};
 use crate::{
     job::Tail,
-    sql::{Key, KeyRange, Side, Slice, SqlType},
+    sql::{Key, KeyRange, Literal, Side, Slice, SqlType},
     state::{AppendMarks, State, Watermark},
     steps::{attempt::Attempt, write},
 };
@@ -26,10 +26,12 @@ pub async fn copy(attempt: &Attempt, state: &mut State, column: usize, size: Tai
         None => false,
     };
     if !switched && write::replace_if_changed(attempt, slice.as_ref()).await?.left_deletes {
-        // The check of all keys finds them again.
+        // The key check finds the rows that were not deleted.
         state.owes_key_check();
     }
-    if let Some(slice) = slice.as_ref().filter(|_| !attempt.plan().is_keyed()) {
+    if let Some(slice) = &slice
+        && !attempt.plan().is_keyed()
+    {
         check_older_rows(attempt, state, slice).await?;
     }
     state.copied(window.leads_to, AppendMarks::default(), attempt.run.start());
@@ -39,26 +41,35 @@ pub async fn copy(attempt: &Attempt, state: &mut State, column: usize, size: Tai
 /// The slice is measured from the last run, so rows that have aged out of it since still get their
 /// last changes. `None` is the whole table.
 async fn newest_slice(sides: &Sides<'_>, watermark: &Watermark, column: usize, size: Tail) -> Result<Option<Slice>> {
-    let Sides { source, target, clock, .. } = sides;
-    let first = |key: Option<Key>| key.and_then(|Key(mut values)| values.pop());
     let from = match size {
-        Tail::Period(period) => Some({
-            // The column may be in local time or in UTC; take the earlier reading.
-            let offset = TimeDelta::seconds(clock.offset().min(0).into());
-            let from = watermark.safe.min(clock.now.to_utc()).naive_utc() - period + offset;
-            match source.mapping.columns[column].source.ty {
-                SqlType::Date => from.date().to_string().into(),
-                _ => from.with_second(0).and_then(|minute| minute.with_nanosecond(0)).unwrap_or(from).into(),
-            }
-        }),
-        Tail::Rows(rows) => match first(target.key(target.read().nth_highest(column, rows, None)).await?) {
-            Some(held) => {
-                Some(first(source.key(source.read().nth_highest(column, rows, Some(&held))).await?).unwrap_or(held))
-            }
-            None => None,
-        },
+        Tail::Period(period) => Some(start_of_period(sides, watermark, column, period)),
+        Tail::Rows(rows) => start_of_rows(sides, column, rows).await?,
     };
     Ok(from.map(|from| Slice { column, from, inclusive: true }))
+}
+
+fn start_of_period(sides: &Sides<'_>, watermark: &Watermark, column: usize, period: TimeDelta) -> Literal {
+    let Sides { source, clock, .. } = sides;
+    // The column may be in local time or in UTC, so the earlier reading is taken.
+    let offset = TimeDelta::seconds(clock.offset().min(0).into());
+    let from = watermark.safe.min(clock.now.to_utc()).naive_utc() - period + offset;
+    match source.mapping.columns[column].source.ty {
+        SqlType::Date => from.date().to_string().into(),
+        _ => from.with_second(0).and_then(|minute| minute.with_nanosecond(0)).unwrap_or(from).into(),
+    }
+}
+
+/// Finds the value at which the newest `rows` rows begin, on the side where that is lower.
+async fn start_of_rows(sides: &Sides<'_>, column: usize, rows: u64) -> Result<Option<Literal>> {
+    let Sides { source, target, .. } = sides;
+    let in_target = target.key(target.read().nth_highest(column, rows, None)).await?;
+    let Some(in_target) = only_value(in_target) else { return Ok(None) };
+    let lower_in_source = source.key(source.read().nth_highest(column, rows, Some(&in_target))).await?;
+    Ok(Some(only_value(lower_in_source).unwrap_or(in_target)))
+}
+
+fn only_value(key: Option<Key>) -> Option<Literal> {
+    key?.0.pop()
 }
 
 /// Without a key the older rows can only be checked as a whole: by their number in every run, and

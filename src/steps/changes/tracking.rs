@@ -27,17 +27,19 @@ fn version(watermark: &Watermark) -> i64 {
     watermark.tracking_version.expect("admission has checked the watermark")
 }
 
-/// Each call of CHANGETABLE works through all changes, so the list is read in one statement.
-fn list(source: &Reader, watermark: &Watermark, after: Option<Key>) -> Feed {
+/// Feeds the keys that have changed. Each call of CHANGETABLE works through all changes, so they are read in one
+/// statement, and not in pages.
+fn changed_keys(source: &Reader, watermark: &Watermark, after: Option<Key>) -> Feed {
     Reader { seeks: false, ..source.keys_only() }
         .rows(&Selection::tracked_since(version(watermark)), &KeyRange::after(after))
 }
 
 pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
-    let ((watermark, window), now) = (take_up(attempt, state, None), attempt.run.start());
+    let (watermark, window) = take_up(attempt, state, None);
+    let now = attempt.run.start();
     attempt.step(format_args!("tracked changes after version {}", version(&watermark)));
     state.enters(Window { parts: 1, ..window.clone() });
-    let mut keys = list(&attempt.source(), &watermark, window.after);
+    let mut keys = changed_keys(&attempt.source(), &watermark, window.after);
     while let Some(batch) = attempt.next_batch(&mut keys).await? {
         let mut batch = batch.iter().map(Key::whole).collect_vec();
         let mut feed = attempt.source().rows_with_keys(&batch);
@@ -46,7 +48,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
             present.extend(rows.iter().map(|row| attempt.to.mapping.key_of(row)));
             write::upsert_rows(attempt, rows).await?;
         }
-        let gone = only_in(&attempt.target(), &batch, &present).await?;
+        let gone = only_in_target(&attempt.target(), &batch, &present).await?;
         state.copied_through(batch.pop().expect("a batch has rows"), gone, now)?;
         if !keys.has_ended() && attempt.end_chunk(state).await? == Flow::TurnIsOver {
             return Ok(Flow::TurnIsOver);
@@ -56,9 +58,10 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     // The clean-up may have taken changes off the list while it was read.
     let tracking = Tracking::read(&attempt.run.servers.source, attempt.plan().source.id).await?;
     let reached = attempt.reached(state);
-    let gap = tracking.map_or(Some("its change tracking was switched off"), |tracking| {
-        tracking.gap_after(version(&watermark), reached.tracking_version)
-    });
+    let gap = match tracking {
+        Some(tracking) => tracking.gap_after(version(&watermark), reached.tracking_version),
+        None => Some("its change tracking was switched off"),
+    };
     match gap {
         None => state.copied(window.leads_to, AppendMarks::default(), now),
         Some(why) => {
@@ -71,18 +74,19 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
 
 /// Counts the listed keys that only the target has.
 pub async fn count_deletes(Sides { source, target, .. }: &Sides<'_>, watermark: &Watermark) -> Result<u64> {
-    let mut keys = list(source, watermark, None);
+    let mut keys = changed_keys(source, watermark, None);
     let mut deletes = 0;
     while keys.has_more().await? {
         let batch = keys.take(Limit::of(MAX_LIVE_ROWS, usize::MAX)).await?.iter().map(Key::whole).collect_vec();
         let present = source.keys_only().rows_with_keys(&batch).all().await?.iter().map(Key::whole).collect();
-        deletes += only_in(target, &batch, &present).await?.rows;
+        deletes += only_in_target(target, &batch, &present).await?.rows;
     }
     Ok(deletes)
 }
 
-/// Finds the keys that are not `present` in the source, as the target spells them.
-async fn only_in(target: &Reader, keys: &[Key], present: &HashSet<Key>) -> Result<Finds> {
+/// Finds those of `keys` that the target has and that are not `present` in the source. They are returned as the target
+/// spells them.
+async fn only_in_target(target: &Reader, keys: &[Key], present: &HashSet<Key>) -> Result<Finds> {
     let absent = keys.iter().filter(|key| !present.contains(key)).cloned().collect_vec();
     let held = target.keys_only().rows_with_keys(&absent).all().await?;
     let mut gone = Finds::default();

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// A part that took less is cheaper to repeat than its end is to save.
+/// The state is saved after a part that took longer than this. A quicker part is cheaper to repeat.
 const WORTH_SAVING: Duration = Duration::from_millis(500);
 
 /// The first part lies above the target's highest key, so its rows are provably new.
@@ -38,24 +38,30 @@ enum Way {
     Upsert,
 }
 
-/// If the last run has read any rows, the overlap gets reads of its own. They come first, since a row that is stamped anew
-/// moves from those into the later ones.
-fn parts(attempt: &Attempt, state: &State, watermark: &Watermark, reads: Reads) -> Vec<(Way, Selection, KeyRange)> {
-    let mut parts = reads.parts.into_iter();
-    let new = parts.next().expect("the new rows come first");
-    let modified = parts.collect_vec();
+/// One read of a window.
+struct Part {
+    way: Way,
+    rows: Selection,
+    range: KeyRange,
+}
+
+/// If the last run has read any rows, the overlap gets parts of its own. They come before those for the rest of the
+/// window, since a row that is stamped anew moves from the overlap into that rest.
+fn parts(attempt: &Attempt, state: &State, watermark: &Watermark, reads: Reads) -> Vec<Part> {
+    let mut reads = reads.parts.into_iter();
+    let (rows, range) = reads.next().expect("the new rows come first");
+    let mut parts = vec![Part { way: Way::Insert, rows, range }];
+    let modified = reads.collect_vec();
     let bounds = attempt.plan().bounds(watermark, &attempt.run.survey.clock);
-    let fresh = bounds.and_then(|bounds| bounds.without_overlap(watermark)).filter(|_| state.rows_of_last_window() > 0);
-    let mut parts = vec![(Way::Insert, new.0, new.1)];
-    match fresh {
-        None => parts.extend(modified.into_iter().map(|(rows, range)| (Way::Upsert, rows, range))),
-        Some(fresh) => {
+    match bounds.and_then(|bounds| bounds.without_overlap(watermark)) {
+        Some(fresh) if state.rows_of_last_window() > 0 => {
             for (way, is_fresh) in [(Way::Recheck, false), (Way::Upsert, true)] {
-                parts.extend(
-                    modified.iter().map(|(rows, range)| (way, fresh.narrow(rows.clone(), is_fresh), range.clone())),
-                );
+                for (rows, range) in &modified {
+                    parts.push(Part { way, rows: fresh.narrow(rows.clone(), is_fresh), range: range.clone() });
+                }
             }
         }
+        _ => parts.extend(modified.into_iter().map(|(rows, range)| Part { way: Way::Upsert, rows, range })),
     }
     parts
 }
@@ -66,12 +72,14 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
     attempt.step(format_args!("window {}", reads.summary));
     let parts = parts(attempt, state, &watermark, reads);
     let is_resumed = window.parts > 0;
-    let mut began = None::<Instant>;
+    let mut began: Option<Instant> = None;
     if window.parts != parts.len() {
         // The pass is new, or an index on a stamp has come or gone since it began.
-        (window.parts, window.part, window.after) = (parts.len(), 0, None);
+        window.parts = parts.len();
+        window.part = 0;
+        window.after = None;
     }
-    for (part, (way, rows, mut range)) in parts.into_iter().enumerate().skip(window.part) {
+    for (part, Part { way, rows, mut range }) in parts.into_iter().enumerate().skip(window.part) {
         range.after = window.after.take().or(range.after);
         state.enters(Window { part, after: range.after.clone(), ..window.clone() });
         let last_began = began.replace(Instant::now());
@@ -101,9 +109,10 @@ pub async fn catch_up(attempt: &Attempt, state: &State) -> Result<()> {
     let plan = attempt.plan();
     let children = &run.planned(attempt.index).relations.loose_children;
     let is_needed = plan.is_keyed() && children.iter().any(|&child| run.tables[child].tally().has_written());
-    let Some(new_rows) = plan.inserted_since(&attempt.reached(state), &run.survey.clock).filter(|_| is_needed) else {
+    if !is_needed {
         return Ok(());
-    };
+    }
+    let Some(new_rows) = plan.inserted_since(&attempt.reached(state), &run.survey.clock) else { return Ok(()) };
     attempt.step("catch up with its children");
     let inserted = attempt.table().tally().written.inserted;
     write::repair(attempt, attempt.source().rows(&new_rows, &KeyRange::default())).await?;

@@ -12,7 +12,7 @@ use crate::{
 
 /// The state that keeps the place of the rows which are being written.
 pub enum Cursor<'a> {
-    /// The rows are one range of a first load. Its streams store their places one after the other.
+    /// The rows are one range of a first load. Its streams share the state, and store their places one at a time.
     Load { state: &'a Mutex<State>, range: usize, locking: Locking },
     /// The rows are the current part of the state's window.
     Window(&'a mut State),
@@ -32,10 +32,12 @@ pub async fn commit_through(
     batch: Batch,
     cursor: Option<&mut Cursor<'_>>,
 ) -> Result<()> {
-    let (Batch { rows, last_key, is_the_last }, now) = (batch, attempt.run.start());
+    let Batch { rows, last_key, is_the_last } = batch;
+    let now = attempt.run.start();
     match cursor {
         Some(&mut Cursor::Load { state, range, .. }) => {
-            // All rows go first, because whoever holds the state must not wait for another stream's row locks.
+            // All rows are written before the state is locked, because its holder must not wait for another stream's
+            // row locks.
             transaction.flush().await?;
             let transition = |state: &mut State| state.loaded_through(range, last_key, rows);
             attempt.commit_with(&mut *state.lock().await, transaction, Effect::FirstLoad, transition).await

@@ -17,6 +17,7 @@ use crate::{
     transfer::MAX_LIVE_ROWS,
 };
 
+/// A batch whose keys have up to this many values is sent as parameters, and not by a bulk load.
 const FEW_VALUES: usize = 100;
 
 /// Asks the source for these keys again, and returns those that it does not have. A locking scan
@@ -33,13 +34,14 @@ pub async fn confirm_gone(attempt: &Attempt, mut keys: Vec<Row>) -> Result<Vec<R
     Ok(keys)
 }
 
-/// Returns why some rows had to stay, if something still references them. They do not stop the others.
+/// Deletes the rows with these keys. A row that is still referenced stays, and does not stop the others. The refusal
+/// that is returned says why it stayed.
 pub async fn delete(attempt: &Attempt, keys: Vec<Row>) -> Result<Option<Refusal>> {
     let mut blocked = None;
+    // If nothing references the table, no conflict can arise, and so its batches can be deleted side by side.
     let streams = if attempt.to.blocking_keys().is_empty() { attempt.more_streams() } else { Vec::new() };
     for keys in keys.chunks(MAX_LIVE_ROWS * (streams.len() + 1)) {
-        // With nothing that references the table, no conflict can arise, and the batches need no turns among each other.
-        let _turn = attempt.right_to_write().await;
+        let _right_to_write = attempt.right_to_write().await;
         let referenced =
             try_join_all(keys.chunks(MAX_LIVE_ROWS).map(|keys| delete_batch(attempt, keys))).await?.concat();
         if !referenced.is_empty()
@@ -66,16 +68,14 @@ async fn delete_batch(attempt: &Attempt, keys: &[Row]) -> Result<Vec<Row>> {
     let deleted = transaction.run(to, &script, Params::default()).await?.deleted;
     let mut referenced = Vec::new();
     if deleted < keys.len() as u64 {
-        referenced = transaction
-            .connection
-            .rows(mapping.added.statement(&(work.bounds() + &work.remaining()), Params::default()))
-            .await?;
+        let remaining = mapping.added.statement(&(work.bounds() + &work.remaining()), Params::default());
+        referenced = transaction.connection.rows(remaining).await?;
     }
     attempt.commit(transaction, Effect::Change).await?;
     Ok(referenced)
 }
 
-/// Does in one request what a bulk load takes seven for. Returns the keys that had to stay.
+/// Deletes in one request, where a bulk load takes seven. Returns the keys that had to stay.
 async fn delete_few(attempt: &Attempt, work: &WorkTable<'_>, script: &str, keys: &[Row]) -> Result<Vec<Row>> {
     let mut params = Params::default();
     let fill = work.insert_keys(&keys.iter().map(Key::whole).collect_vec(), &mut params);
@@ -86,10 +86,8 @@ async fn delete_few(attempt: &Attempt, work: &WorkTable<'_>, script: &str, keys:
         work.remaining(),
         work.drop()
     ));
-    let statement = work
-        .mapping
-        .added
-        .statement(&format!("BEGIN TRANSACTION;\n{}{script}COMMIT TRANSACTION;", attempt.guard()), params);
+    let transaction = format!("BEGIN TRANSACTION;\n{}{script}COMMIT TRANSACTION;", attempt.opening_script());
+    let statement = work.mapping.added.statement(&transaction, params);
     let mut results = attempt.run.servers.target.connect().await?.results(statement).await?;
     let counts = results.pop().unwrap_or_default().records()?.pop().unwrap_or_default();
     attempt.table().add_written(counts, Effect::Change);

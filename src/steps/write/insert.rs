@@ -9,53 +9,34 @@ use super::{
 use crate::{
     plan::Age,
     server::Recovery,
+    shape::Destination,
     sql::{KeyRange, read::Selection},
     steps::{attempt::Attempt, progress::Flow},
-    transfer::{Locking, TargetTransaction},
+    transfer::{Feed, Limit, Locking, TargetTransaction},
 };
 
-/// If the server refuses a batch, the remaining rows go by way of the work table.
+/// Copies the selected rows of a range, a batch at a time. If the server refuses a batch, the remaining rows go by way
+/// of the work table.
 pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mut cursor: Cursor<'_>) -> Result<Flow> {
     attempt.step("bulk-copy new rows");
     let mut feed = attempt.source().rows(rows, &range);
     if rows.tag.is_some() {
-        let attempt = attempt.clone();
-        feed = feed.sifted(move |row| {
-            let is_deferred = Age::from_tag(row.pop().as_ref()) == Age::Deferred;
-            is_deferred.then(|| attempt.defer(1)).is_none()
-        });
+        feed = without_deferred(attempt, feed);
     }
     let (limit, locking) = match cursor {
         Cursor::Load { locking, .. } => (attempt.load_limit(), locking),
         // Outside a first load the table has readers, and a larger batch would lock them out.
         _ => (attempt.live_limit(), Locking::Rows),
     };
-    // A marked row would have to be brought back, so only a range that has none takes a plain bulk load.
-    let unmarked = attempt.to.with_mapping(attempt.to.mapping.with_marked_rows());
-    let target = attempt.target().with_marked_rows();
-    let would_gain = matches!(cursor, Cursor::Load { .. }) && unmarked.takes_bulk() && !attempt.to.takes_bulk();
-    let to = if would_gain && target.row(target.read().within(&range).any_row()).await?.is_none() {
-        &unmarked
-    } else {
-        &*attempt.to
-    };
+    let unmarked = bulk_destination(attempt, &range, &cursor).await?;
+    let to = unmarked.as_ref().unwrap_or(&attempt.to);
     let mut is_first = true;
     while feed.has_more().await? {
-        if !std::mem::take(&mut is_first) && attempt.after_chunk()? == Flow::TurnIsOver {
+        if !is_first && attempt.after_chunk()? == Flow::TurnIsOver {
             return Ok(Flow::TurnIsOver);
         }
-        let written = async {
-            let target = &attempt.run.servers.target;
-            let _turn = attempt.right_to_write().await;
-            let staged = (matches!(cursor, Cursor::Window(_)) && feed.is_a_handful()).then(|| to.without_bulk());
-            let to = staged.as_ref().unwrap_or(to);
-            let (transaction, rows, last_key) =
-                TargetTransaction::insert(target, &attempt.guard(), to, &mut feed, limit, locking).await?;
-            let batch = Batch { rows, last_key, is_the_last: feed.has_ended() };
-            commit_through(attempt, transaction, batch.clone(), Some(&mut cursor)).await?;
-            anyhow::Ok(batch)
-        };
-        match written.await {
+        is_first = false;
+        match insert_batch(attempt, to, &mut feed, limit, locking, &mut cursor).await {
             Ok(batch) => {
                 attempt.table().add_read(batch.rows);
                 range.after = Some(batch.last_key);
@@ -73,6 +54,51 @@ pub async fn insert(attempt: &Attempt, rows: &Selection, mut range: KeyRange, mu
         }
     }
     Ok(Flow::GoesOn)
+}
+
+/// Takes the tag off each row, and leaves out the rows that wait for the next run.
+fn without_deferred(attempt: &Attempt, feed: Feed) -> Feed {
+    let attempt = attempt.clone();
+    feed.filtered(move |row| {
+        let is_deferred = Age::from_tag(row.pop().as_ref()) == Age::Deferred;
+        if is_deferred {
+            attempt.defer(1);
+        }
+        !is_deferred
+    })
+}
+
+/// A row that is marked as deleted would have to be brought back, which a plain bulk load cannot do. If only that keeps
+/// a first load from using one, and the range has no such row, this returns a destination that ignores the marks.
+async fn bulk_destination(attempt: &Attempt, range: &KeyRange, cursor: &Cursor<'_>) -> Result<Option<Destination>> {
+    let unmarked = attempt.to.with_mapping(attempt.to.mapping.with_marked_rows());
+    let would_gain = matches!(cursor, Cursor::Load { .. }) && unmarked.takes_bulk() && !attempt.to.takes_bulk();
+    if !would_gain {
+        return Ok(None);
+    }
+    let target = attempt.target().with_marked_rows();
+    let is_empty = target.row(target.read().within(range).any_row()).await?.is_none();
+    Ok(is_empty.then_some(unmarked))
+}
+
+/// Inserts one batch, and commits it with the cursor.
+async fn insert_batch(
+    attempt: &Attempt,
+    to: &Destination,
+    feed: &mut Feed,
+    limit: Limit,
+    locking: Locking,
+    cursor: &mut Cursor<'_>,
+) -> Result<Batch> {
+    let target = &attempt.run.servers.target;
+    let _right_to_write = attempt.right_to_write().await;
+    let is_too_small_for_bulk = matches!(cursor, Cursor::Window(_)) && feed.is_a_handful();
+    let to = if is_too_small_for_bulk { &to.without_bulk() } else { to };
+    let (transaction, rows, last_key) =
+        TargetTransaction::insert(target, &attempt.opening_script(), to, feed, limit, locking).await?;
+    let batch = Batch { rows, last_key, is_the_last: feed.has_ended() };
+    commit_through(attempt, transaction, batch.clone(), Some(cursor)).await?;
+    Ok(batch)
 }
 
 /// Works like [`insert`] for a range that was interrupted, into which other steps may have put rows since.

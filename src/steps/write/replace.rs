@@ -32,12 +32,12 @@ pub async fn replace_table(attempt: &Attempt, target_is_empty: bool) -> Result<R
     if !feed.has_more().await? {
         return Ok(Replaced { rows: 0, left_deletes: false });
     }
-    let _turn = attempt.right_to_write().await;
+    let _right_to_write = attempt.right_to_write().await;
     let is_shared = !attempt.to.mapping.added.constants.is_empty();
     let _no_escalation = if is_shared { attempt.prevent_escalation_if_large().await? } else { None };
     let (transaction, rows, _) = TargetTransaction::insert(
         &attempt.run.servers.target,
-        &attempt.guard(),
+        &attempt.opening_script(),
         &attempt.to,
         &mut feed,
         Limit::NONE,
@@ -57,36 +57,42 @@ pub async fn replace_if_changed(attempt: &Attempt, slice: Option<&Slice>) -> Res
     Ok(Replaced { rows: replace(attempt, slice).await?, left_deletes })
 }
 
-/// Summing up both sides costs less than rewriting one, and leaves the target's readers in peace.
+/// Returns the number of rows in the slice, if both sides have the same rows there. Summing up both sides costs less
+/// than rewriting one, and does not disturb the target's readers.
 pub async fn unchanged_rows(attempt: &Attempt, slice: Option<&Slice>) -> Result<Option<u64>> {
     let rows = |side| Slice::inside(slice, &attempt.to.mapping, side);
     let equal = equal_rows(attempt, &rows(Side::Source), &rows(Side::Target), |_| true).await?;
-    Ok(equal.inspect(|&rows| attempt.table().add_read(rows)))
+    if let Some(rows) = equal {
+        attempt.table().add_read(rows);
+    }
+    Ok(equal)
 }
 
-/// Returns the number of selected rows, if both sides have the same. Their values are compared too if
-/// `in_depth` says so for that number.
+/// Returns the number of selected rows, if both sides have as many. If `compares_values` is true for that number, their
+/// sums have to be equal too.
 pub async fn equal_rows(
     attempt: &Attempt,
     in_source: &Selection,
     in_target: &Selection,
-    in_depth: impl Fn(u64) -> bool,
+    compares_values: impl Fn(u64) -> bool,
 ) -> Result<Option<u64>> {
     let source = attempt.source();
     let target = attempt.target();
-    let (rows, held) = tokio::try_join!(source.count(in_source), target.count(in_target))?;
-    if rows != held || rows == 0 || !in_depth(rows) {
-        return Ok((rows == held).then_some(rows));
+    let (rows, target_rows) = tokio::try_join!(source.count(in_source), target.count(in_target))?;
+    if rows != target_rows || rows == 0 || !compares_values(rows) {
+        return Ok((rows == target_rows).then_some(rows));
     }
     let selection = |side| if side == Side::Source { in_source } else { in_target };
     let sums =
         |reader: &Reader| reader.select(selection(reader.side)).sums(Summing::Rows(attempt.plan().row_hash), None);
-    Ok(Sums::of(&source, &target, sums).await?.differing_buckets.is_empty().then_some(rows))
+    let sums = Sums::of(&source, &target, sums).await?;
+    Ok(sums.differing_buckets.is_empty().then_some(rows))
 }
 
-/// With a key only the rows that differ are touched; without one, all of the slice. Returns its number of rows.
+/// Replaces a slice, or with `None` the table, and returns its number of rows. With a key, only the rows that differ
+/// are written. Without one, all rows are.
 pub async fn replace(attempt: &Attempt, slice: Option<&Slice>) -> Result<u64> {
-    let _turn = attempt.right_to_write().await;
+    let _right_to_write = attempt.right_to_write().await;
     let may_untangle = attempt.fallbacks.resolves_conflicts && attempt.plan().is_keyed();
     match replace_in_order(attempt, slice).await {
         Err(error) if may_untangle && Recovery::of(&error) == Recovery::ResolveConflict => {
@@ -96,12 +102,14 @@ pub async fn replace(attempt: &Attempt, slice: Option<&Slice>) -> Result<u64> {
     }
 }
 
-/// Hands every key that differs to the resolver, which also writes in one transaction.
+/// Hands every key that differs to `conflicts::resolve`, which also writes in one transaction.
 async fn untangle_differences(attempt: &Attempt) -> Result<u64> {
     let keys = conflicts::differing_keys(attempt, MAX_TANGLED_ROWS).await?;
     ensure!(keys.len() <= MAX_TANGLED_ROWS, problem::constraints::too_many_rows(MAX_TANGLED_ROWS));
     conflicts::resolve(attempt, &attempt.to.mapping.key, keys).await?;
-    attempt.source().count(&Selection::default()).await.inspect(|&rows| attempt.table().add_read(rows))
+    let rows = attempt.source().count(&Selection::default()).await?;
+    attempt.table().add_read(rows);
+    Ok(rows)
 }
 
 async fn replace_in_order(attempt: &Attempt, slice: Option<&Slice>) -> Result<u64> {
@@ -127,22 +135,7 @@ async fn replace_in_order(attempt: &Attempt, slice: Option<&Slice>) -> Result<u6
 
     let mut params = Params::default();
     let script = if to.follows_deletes() && !attempt.deletes_last() {
-        if absent > 0 {
-            guards::obey(attempt, DeleteRules::refuse_cascade(to.may_cascade()))?;
-        }
-        let rules = guards::rules(attempt);
-        if !keyed
-            && rules.may_hold_foreign_rows()
-            && let foreign @ 1.. = transaction.connection.value(work.count_unlike(slice)).await?
-        {
-            guards::obey(attempt, rules.allow_any(foreign, &[]))?;
-        }
-        // Without a key, an update cannot be told from a delete and an insert; only a net loss counts.
-        let gone = if keyed { absent } else { absent.saturating_sub(rows) };
-        match slice {
-            Some(_) => guards::authorize_partial_deletes(attempt, gone, &[]).await?,
-            None => guards::authorize_deletes(attempt, gone, &[]).await?,
-        }
+        authorize_replacing(attempt, &mut transaction, &work, slice, rows, absent).await?;
         to.replace(&work, slice, &mut params)
     } else if to.references_itself() {
         to.upsert_new_rows_first(&work)
@@ -151,11 +144,38 @@ async fn replace_in_order(attempt: &Attempt, slice: Option<&Slice>) -> Result<u6
     };
     attempt.step("update, and drop the work table");
     let counts = transaction.run(to, &script, params).await?;
-    attempt
-        .commit(transaction, Effect::Replacement(if keyed { 0 } else { counts.inserted.min(counts.deleted) }))
-        .await?;
+    let replaced = if keyed { 0 } else { counts.inserted.min(counts.deleted) };
+    attempt.commit(transaction, Effect::Replacement(replaced)).await?;
     attempt.table().add_read(rows);
     Ok(rows)
+}
+
+/// Fails if a guard refuses to delete the `absent` rows of the target, which `staged` rows are to replace.
+async fn authorize_replacing(
+    attempt: &Attempt,
+    transaction: &mut TargetTransaction,
+    work: &WorkTable<'_>,
+    slice: Option<&Slice>,
+    staged: u64,
+    absent: u64,
+) -> Result<()> {
+    let keyed = attempt.plan().is_keyed();
+    if absent > 0 {
+        guards::obey(attempt, DeleteRules::refuse_cascade(attempt.to.may_cascade()))?;
+    }
+    let rules = guards::rules(attempt);
+    if !keyed && rules.may_hold_foreign_rows() {
+        let foreign: u64 = transaction.connection.value(work.count_unlike(slice)).await?;
+        if foreign > 0 {
+            guards::obey(attempt, rules.allow_any(foreign, &[]))?;
+        }
+    }
+    // Without a key, an update cannot be told from a delete and an insert, so only a net loss counts.
+    let gone = if keyed { absent } else { absent.saturating_sub(staged) };
+    match slice {
+        Some(_) => guards::authorize_partial_deletes(attempt, gone, &[]).await,
+        None => guards::authorize_deletes(attempt, gone, &[]).await,
+    }
 }
 
 /// Stages the rows that the target has in the slice, and that the source has elsewhere. Returns their number.
@@ -188,33 +208,24 @@ pub(super) async fn fetch_parents(
 ) -> Result<()> {
     for key in attempt.to.references.iter().filter(|key| key.parent != key.child) {
         let key = &work.mapping.without_constants(key);
-        let Some(parent) =
-            attempt.run.writable(&key.parent).map(|i| attempt.relative(i)).filter(|parent| parent.plan().is_keyed())
-        else {
+        let Some(parent) = attempt.run.writable(&key.parent) else { continue };
+        let parent = attempt.relative(parent);
+        if !parent.plan().is_keyed() {
             continue;
-        };
-        let Some((own, columns)) =
-            work.mapping.positions(&key.child_columns).zip(parent.to.mapping.positions(&key.parent_columns))
-        else {
-            continue;
-        };
+        }
+        let Some(in_child) = work.mapping.positions(&key.child_columns) else { continue };
+        let Some(in_parent) = parent.to.mapping.positions(&key.parent_columns) else { continue };
         let mut previous = Vec::new();
         loop {
-            let missing = transaction
-                .connection
-                .rows(work.missing_parents(key, &own, MAX_LIVE_ROWS))
-                .await?
-                .iter()
-                .map(Key::whole)
-                .collect_vec();
+            let missing = transaction.connection.rows(work.missing_parents(key, &in_child, MAX_LIVE_ROWS)).await?;
+            let missing = missing.iter().map(Key::whole).collect_vec();
             if missing.is_empty() {
                 break;
             }
-            ensure!(
-                !missing.iter().any(|value| previous.first() == Some(value)),
-                problem::constraints::parents_missing(key, &missing)
-            );
-            conflicts::resolve(&parent, &columns, missing.clone()).await?;
+            // A parent that is still missing after it was fetched would be asked for without end.
+            let is_stuck = previous.first().is_some_and(|fetched| missing.contains(fetched));
+            ensure!(!is_stuck, problem::constraints::parents_missing(key, &missing));
+            conflicts::resolve(&parent, &in_parent, missing.clone()).await?;
             previous = missing;
         }
     }

@@ -13,6 +13,23 @@ use crate::{
     transfer::{Counts, Limit, Locking, TargetTransaction},
 };
 
+/// Two tables with the target's layout. One takes the new rows, and the other the partitions that are switched out.
+struct Twins {
+    incoming: ObjectName,
+    outgoing: ObjectName,
+}
+
+impl Twins {
+    fn of(table: &Table) -> Self {
+        let twin = |way| table.name.sibling(format!("stagecopy_{way}_{}", table.id));
+        Self { incoming: twin("in"), outgoing: twin("out") }
+    }
+
+    fn drop_script(&self) -> String {
+        switch::drop_twin(&self.incoming) + &switch::drop_twin(&self.outgoing)
+    }
+}
+
 /// Returns false if the slice has to be replaced row by row instead.
 pub async fn switch_partitions(attempt: &Attempt, slice: &Slice) -> Result<bool> {
     let plan = attempt.plan();
@@ -23,9 +40,10 @@ pub async fn switch_partitions(attempt: &Attempt, slice: &Slice) -> Result<bool>
     let Some(table) = plan.target.as_ref().filter(|table| table.partitioned_on.as_deref() == Some(name)) else {
         return Ok(false);
     };
-    let twins = ["in", "out"].map(|way| table.name.sibling(format!("stagecopy_{way}_{}", table.id)));
-    if twins.iter().any(|twin| attempt.run.survey.target.table(twin).is_some()) {
-        run_fenced(attempt, drop_twins(&twins)).await?;
+    let twins = Twins::of(table);
+    let catalog = &attempt.run.survey.target;
+    if catalog.table(&twins.incoming).is_some() || catalog.table(&twins.outgoing).is_some() {
+        run_fenced(attempt, twins.drop_script()).await?;
     }
 
     // A switch replaces whole rows, unseen by triggers and by foreign keys that point at them.
@@ -44,7 +62,7 @@ pub async fn switch_partitions(attempt: &Attempt, slice: &Slice) -> Result<bool>
     };
     if Recovery::of(&error) != Recovery::Retry {
         // Whatever stays behind is dropped by the next run.
-        run_fenced(attempt, drop_twins(&twins)).await.ok();
+        run_fenced(attempt, twins.drop_script()).await.ok();
     }
     if !Recovery::is_plain_refusal(&error) {
         return Err(error);
@@ -60,64 +78,95 @@ async fn load_and_switch(
     slice: &Slice,
     table: &Table,
     partitioning: &Partitioning,
-    twins: &[ObjectName; 2],
+    twins: &Twins,
 ) -> Result<bool> {
-    let target = &attempt.run.servers.target;
     let to = &attempt.to;
-    let layout = &partitioning.layout;
-    let [incoming, outgoing] = twins;
-    // The slice grows to the start of its first partition.
-    let first = target
-        .connect()
-        .await?
-        .row(switch::first_partition(&to.mapping, slice, &partitioning.function, partitioning.function_id))
-        .await?;
-    let boundary = Some(Literal::from(&first[1])).filter(|value| *value != Literal::Null);
-    let first = if boundary.is_some() { scalar(&first[0])? } else { 1 };
-    let slice = boundary.map(|from| Slice { column: slice.column, from, inclusive: partitioning.range_right });
+    let incoming = &twins.incoming;
+    let (first, slice) = widen_to_partition(attempt, slice, partitioning).await?;
     if replace::unchanged_rows(attempt, slice.as_ref()).await?.is_some() {
         return Ok(true);
     }
 
-    let _turn = attempt.right_to_write().await;
-    attempt.step("create work table");
-    run_fenced(attempt, drop_twins(twins) + &layout.create_twin(incoming) + &layout.create_twin(outgoing)).await?;
-    attempt.step("bulk-copy modified rows");
-    let mut feed =
-        attempt.source().rows(&Slice::inside(slice.as_ref(), &to.mapping, Side::Source), &KeyRange::default());
-    let (mut transaction, rows, _) =
-        TargetTransaction::insert(target, &attempt.guard(), &to.twin(incoming), &mut feed, Limit::NONE, Locking::Table)
-            .await?;
-    transaction.defer(layout.constrain_twin(incoming, &to.references.iter().collect_vec()));
-    transaction.commit(&attempt.fence.check()).await?;
+    let _right_to_write = attempt.right_to_write().await;
+    let rows = load_twin(attempt, slice.as_ref(), partitioning, twins).await?;
 
-    let held = attempt.target().count(&Slice::inside(slice.as_ref(), &to.mapping, Side::Target)).await?;
-    let gone = match attempt.plan().is_keyed() {
-        true => match count_gone(attempt, &switch::absent(&to.mapping, incoming, slice.as_ref())).await? {
-            Some(gone) => gone,
-            None => return run_fenced(attempt, drop_twins(twins)).await.map(|()| false),
-        },
-        false => held.saturating_sub(rows),
+    let old_rows = attempt.target().count(&Slice::inside(slice.as_ref(), &to.mapping, Side::Target)).await?;
+    let gone = if attempt.plan().is_keyed() {
+        count_gone(attempt, &switch::absent(&to.mapping, incoming, slice.as_ref())).await?
+    } else {
+        Some(old_rows.saturating_sub(rows))
+    };
+    let Some(gone) = gone else {
+        run_fenced(attempt, twins.drop_script()).await?;
+        return Ok(false);
     };
     guards::authorize_partial_deletes(attempt, gone, &[]).await?;
     attempt.step(format_args!("switch partitions {first} to {}, and drop the work table", partitioning.partitions));
     let mut transaction = attempt.begin(&[]).await?;
-    if let Some(slice) =
-        slice.as_ref().filter(|slice| attempt.plan().is_keyed() && !to.mapping.key.contains(&slice.column))
+    // If the partitioning column is not in the key, a row can have moved into the slice from an earlier partition.
+    if let Some(slice) = &slice
+        && attempt.plan().is_keyed()
+        && !to.mapping.key.contains(&slice.column)
     {
         let mut moved = switch::delete_moved(&to.mapping, incoming, slice);
         moved.text = to.with_triggers_disabled(&moved.text);
         transaction.connection.execute(moved).await?;
     }
-    transaction
-        .defer(switch::switch(&table.name, incoming, outgoing, first..=partitioning.partitions) + &drop_twins(twins));
+    transaction.defer(switch::switch(&table.name, incoming, &twins.outgoing, first..=partitioning.partitions));
+    transaction.defer(twins.drop_script());
     attempt.commit(transaction, Effect::Change).await?;
     attempt.table().add_read(rows);
     attempt.table().add_written(
-        Counts { inserted: rows, updated: 0, deleted: held },
-        Effect::Replacement(held.saturating_sub(gone)),
+        Counts { inserted: rows, updated: 0, deleted: old_rows },
+        Effect::Replacement(old_rows.saturating_sub(gone)),
     );
     Ok(true)
+}
+
+/// Returns the number of the partition in which the slice begins, and the slice from the start of that partition on.
+/// That slice is `None` if it is the whole table.
+async fn widen_to_partition(
+    attempt: &Attempt,
+    slice: &Slice,
+    partitioning: &Partitioning,
+) -> Result<(u64, Option<Slice>)> {
+    let query = switch::first_partition(&attempt.to.mapping, slice, &partitioning.function, partitioning.function_id);
+    let row = attempt.run.servers.target.connect().await?.row(query).await?;
+    let boundary = Literal::from(&row[1]);
+    if boundary == Literal::Null {
+        return Ok((1, None));
+    }
+    let widened = Slice { column: slice.column, from: boundary, inclusive: partitioning.range_right };
+    Ok((scalar(&row[0])?, Some(widened)))
+}
+
+/// Creates the twins, and loads the source's slice into the incoming one. Returns the number of rows.
+async fn load_twin(
+    attempt: &Attempt,
+    slice: Option<&Slice>,
+    partitioning: &Partitioning,
+    twins: &Twins,
+) -> Result<u64> {
+    let target = &attempt.run.servers.target;
+    let to = &attempt.to;
+    let layout = &partitioning.layout;
+    let Twins { incoming, outgoing } = twins;
+    attempt.step("create work table");
+    run_fenced(attempt, twins.drop_script() + &layout.create_twin(incoming) + &layout.create_twin(outgoing)).await?;
+    attempt.step("bulk-copy modified rows");
+    let mut feed = attempt.source().rows(&Slice::inside(slice, &to.mapping, Side::Source), &KeyRange::default());
+    let (mut transaction, rows, _) = TargetTransaction::insert(
+        target,
+        &attempt.opening_script(),
+        &to.twin(incoming),
+        &mut feed,
+        Limit::NONE,
+        Locking::Table,
+    )
+    .await?;
+    transaction.defer(layout.constrain_twin(incoming, &to.references.iter().collect_vec()));
+    transaction.commit(&attempt.fence.check()).await?;
+    Ok(rows)
 }
 
 /// Counts the rows that a switch would delete. Returns `None` if one of them must not go yet, or
@@ -134,10 +183,6 @@ async fn count_gone(attempt: &Attempt, absent: &Selection) -> Result<Option<u64>
         gone += keys.len() as u64;
     }
     Ok(Some(gone))
-}
-
-fn drop_twins(twins: &[ObjectName; 2]) -> String {
-    twins.iter().map(switch::drop_twin).collect()
 }
 
 async fn run_fenced(attempt: &Attempt, script: String) -> Result<()> {

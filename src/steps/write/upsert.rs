@@ -53,12 +53,14 @@ async fn take_batches(attempt: &Attempt, feed: &mut Feed, most: usize) -> Result
     Ok(batches)
 }
 
-/// The cursor moves once all have committed. Writing a row twice changes nothing, so a crash before that is harmless.
+/// Writes the batches at the same time. The cursor moves once all have committed. Writing a row twice changes nothing,
+/// so a crash before that is harmless.
 async fn upsert_side_by_side(attempt: &Attempt, state: &mut State, batches: Vec<Vec<Row>>) -> Result<()> {
-    let last_key = attempt.to.mapping.key_of(batches.iter().flatten().next_back().expect("a batch has rows"));
+    let last_row = batches.iter().flatten().next_back().expect("a batch has rows");
+    let last_key = attempt.to.mapping.key_of(last_row);
     try_join_all(batches.into_iter().map(|rows| upsert_tagged(attempt, rows))).await?;
     state.copied_through(last_key, Finds::default(), attempt.run.start())?;
-    attempt.table().tally().milestones += 1;
+    attempt.table().tally().finished_chunks += 1;
     attempt.save(state).await
 }
 
@@ -83,20 +85,22 @@ pub async fn repair(attempt: &Attempt, mut feed: Feed) -> Result<()> {
     Ok(())
 }
 
-/// Takes the tags off, and leaves out the rows that may wait and that the target lacks.
+/// Takes the tags off, and leaves out the rows that wait for the next run. A row that the target already has does not
+/// wait.
 async fn without_deferred(attempt: &Attempt, rows: Vec<Row>) -> Result<Vec<Row>> {
     let mapping = &attempt.to.mapping;
     let mut rows = rows.into_iter().map(|row| ChangedRow::missing(row, mapping.columns.len())).collect_vec();
-    let late =
-        rows.iter().filter(|change| change.is_deferred()).map(|change| mapping.key_of(&change.row)).collect_vec();
-    let held: HashSet<_> =
-        attempt.target().keys_only().rows_with_keys(&late).all().await?.iter().map(Key::whole).collect();
-    let is_deferred = |change: &mut ChangedRow| change.is_deferred() && !held.contains(&mapping.key_of(&change.row));
+    let deferred = rows.iter().filter(|change| change.is_deferred());
+    let deferred_keys = deferred.map(|change| mapping.key_of(&change.row)).collect_vec();
+    let in_target = attempt.target().keys_only().rows_with_keys(&deferred_keys).all().await?;
+    let in_target: HashSet<_> = in_target.iter().map(Key::whole).collect();
+    let is_deferred =
+        |change: &mut ChangedRow| change.is_deferred() && !in_target.contains(&mapping.key_of(&change.row));
     attempt.defer(rows.extract_if(.., is_deferred).count() as u64);
     Ok(rows.into_iter().map(|change| change.row).collect())
 }
 
-/// Where it is noted how far the rows have been written.
+/// Says who notes how far the rows have been written.
 enum Bookmark<'a, 'state> {
     KeptByCaller,
     InCursor { cursor: &'a mut Cursor<'state>, is_the_last: bool },
@@ -111,7 +115,7 @@ async fn upsert_batch(attempt: &Attempt, rows: Vec<Row>, bookmark: Bookmark<'_, 
     let work = WorkTable::for_batch(&attempt.to.mapping, rows.len());
     let keys = rows.iter().map(|row| to.mapping.key_of(row)).collect_vec();
     let Some(last_key) = keys.last().cloned() else { return Ok(()) };
-    let _turn = attempt.right_to_write().await;
+    let _right_to_write = attempt.right_to_write().await;
     let batch = async {
         attempt.step("create work table");
         let mut transaction = attempt.begin(&[&work]).await?;
@@ -122,7 +126,7 @@ async fn upsert_batch(attempt: &Attempt, rows: Vec<Row>, bookmark: Bookmark<'_, 
         commit_through(attempt, transaction, Batch { rows: staged, last_key, is_the_last }, cursor).await
     };
     match batch.await {
-        // The cursor then moves with the next batch.
+        // Resolving the conflict does not move the cursor. The next batch does.
         Err(error) if attempt.fallbacks.resolves_conflicts && Recovery::of(&error) == Recovery::ResolveConflict => {
             conflicts::resolve(attempt, &to.mapping.key, keys).await
         }
