@@ -1,8 +1,8 @@
-//! What a job knows of all its databases: their control rows without the states, which would be too many to hold, and
-//! `ProcessingNames`.
+//! What a job knows of all its databases. That is `ProcessingNames`, and their control rows without the states, which
+//! would be too many to hold.
 //!
-//! That table has what no control row can say: that a database was met and never copied, that it is retired as a whole,
-//! and that a name in `except` has matched.
+//! `ProcessingNames` has what no control row can say: that a database was met and never copied, that it is retired as a
+//! whole, and that a name in `except` has matched.
 
 use std::collections::BTreeMap;
 
@@ -44,12 +44,14 @@ impl KnownDatabase {
         self.tables.iter().filter(|table| !table.is_retired)
     }
 
-    /// A database whose tables were retired one by one is not, and gets any new table. Formats before 5 did not tell
-    /// the two apart.
+    /// A database whose tables were retired one by one is not retired itself, and gets any new table. Formats before 5
+    /// did not tell the two cases apart.
     pub fn is_retired(&self) -> bool {
-        let is_recorded_so =
-            self.standing.map_or(!self.tables.is_empty(), |standing| standing != DatabaseStanding::Active);
-        is_recorded_so && self.active_tables().next().is_none()
+        let is_retired_as_a_whole = match self.standing {
+            Some(standing) => standing != DatabaseStanding::Active,
+            None => !self.tables.is_empty(),
+        };
+        is_retired_as_a_whole && self.active_tables().next().is_none()
     }
 
     pub fn is_never_copied(&self) -> bool {
@@ -93,13 +95,13 @@ struct DatabaseRow {
 }
 
 impl Control {
-    /// Reads them from tables that may be missing, or of an earlier format.
+    /// Works like [`Self::read_databases`], for control tables that may be missing, or of an earlier format.
     pub async fn peek_databases(&self, target: &Server, catalog: &Catalog) -> Result<Vec<KnownDatabase>> {
         let Some(table) = catalog.table(&self.table).filter(|table| table.column("SourceDatabase").is_some()) else {
             return Ok(Vec::new());
         };
         let shape = if table.column("SourceShape").is_some() { "SourceShape" } else { "CAST(NULL AS nvarchar(16))" };
-        let names = catalog.table(&self.names).map(|_| &self.names);
+        let names = catalog.table(&self.names).is_some().then_some(&self.names);
         self.select_databases(target, shape, names).await
     }
 
@@ -107,7 +109,7 @@ impl Control {
         self.select_databases(target, "SourceShape", Some(&self.names)).await
     }
 
-    /// `names` is the table of the databases' standings, if the target has it.
+    /// `shape` is the expression for a row's source shape. `names` is `ProcessingNames`, if the target has that table.
     async fn select_databases(
         &self,
         target: &Server,
@@ -115,17 +117,18 @@ impl Control {
         names: Option<&ObjectName>,
     ) -> Result<Vec<KnownDatabase>> {
         let mut query = format!(
-            "SELECT ID AS id, SourceDatabase AS source_database, CASE WHEN SourceDatabase IS NULL THEN SourceIdentity END AS source_identity, \
-             SourceName AS source_name, CASE WHEN IsDeleted = 1 THEN 1 ELSE 0 END AS is_retired, CASE WHEN SyncState IS NULL THEN 0 ELSE 1 END AS has_state, \
-             {shape} AS shape, CASE WHEN Reload IS NULL THEN 0 ELSE 1 END AS is_reloading, \
-             CASE WHEN LastOutcome = 'unfinished' THEN COALESCE(LastTurnUtc, CurrentToUtc) ELSE LastRunUtc END AS served \
-             FROM {} WHERE SourceName IS NOT NULL ORDER BY ID;",
+            "SELECT ID AS id, SourceDatabase AS source_database, CASE WHEN SourceDatabase IS NULL THEN \
+             SourceIdentity END AS source_identity, SourceName AS source_name, \
+             CASE WHEN IsDeleted = 1 THEN 1 ELSE 0 END AS is_retired, CASE WHEN SyncState IS NULL THEN 0 ELSE 1 END \
+             AS has_state, {shape} AS shape, CASE WHEN Reload IS NULL THEN 0 ELSE 1 END AS is_reloading, \
+             CASE WHEN LastOutcome = 'unfinished' THEN COALESCE(LastTurnUtc, \
+             CurrentToUtc) ELSE LastRunUtc END AS served FROM {} WHERE SourceName IS NOT NULL ORDER BY ID;",
             self.table.quoted()
         );
         if let Some(names) = names {
             query += &format!(
-                "SELECT SourceDatabase AS name, CAST(Standing AS nvarchar(10)) AS standing, LastError AS last_error FROM {} \
-                 WHERE SourceDatabase IS NOT NULL;",
+                "SELECT SourceDatabase AS name, CAST(Standing AS nvarchar(10)) AS standing, LastError AS last_error \
+                 FROM {} WHERE SourceDatabase IS NOT NULL;",
                 names.quoted()
             );
         }
@@ -155,7 +158,7 @@ impl Control {
         Ok(known.into_values().collect())
     }
 
-    /// Records how these databases stand. `None` forgets one.
+    /// Stores the standings of these databases. `None` deletes a database's row.
     pub async fn set_standings(&self, target: &Server, standings: &[(String, Option<DatabaseStanding>)]) -> Result<()> {
         let table = self.names.quoted();
         for standings in standings.chunks(500) {
@@ -168,7 +171,8 @@ impl Control {
                 script += &match standing.map(<&str>::from) {
                     Some(standing) => format!(
                         "UPDATE {table} SET Standing = '{standing}' WHERE {own};
-                         IF @@ROWCOUNT = 0 INSERT INTO {table} (SourceDatabase, Standing) VALUES ({name}, '{standing}');\n"
+                         IF @@ROWCOUNT = 0 INSERT INTO {table} (SourceDatabase, Standing) \
+                         VALUES ({name}, '{standing}');\n"
                     ),
                     None => format!("DELETE FROM {table} WHERE {own};\n"),
                 };
@@ -178,7 +182,7 @@ impl Control {
         Ok(())
     }
 
-    /// Says why this database has no control row, for `status`.
+    /// Stores why this database has no control row, for `status`.
     pub async fn record_never_copied(&self, target: &Server, why: &str) -> Result<()> {
         let mut params = Params::default();
         let why = params.bind(why);
@@ -202,16 +206,14 @@ impl Control {
         let names = self.names.quoted();
         for tables in tables.chunks(500) {
             let mut params = Params::default();
-            let script = tables
-                .iter()
-                .map(|table| params.bind(table.quoted()))
-                .map(|name| {
-                    format!(
-                        "IF NOT EXISTS (SELECT 1 FROM {names} WHERE SourceName = {name}) \
+            let mut script = String::new();
+            for table in tables {
+                let name = params.bind(table.quoted());
+                script += &format!(
+                    "IF NOT EXISTS (SELECT 1 FROM {names} WHERE SourceName = {name}) \
                      INSERT INTO {names} (SourceName, Standing) VALUES ({name}, 'excepted');\n"
-                    )
-                })
-                .join("");
+                );
+            }
             target.connect().await?.execute(params.finish(script)).await?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The claims of jobs that last ran in format 1 or 2. They stand only in those jobs' control tables.
+//! The claims of jobs that last ran in format 1 or 2. They are stored only in those jobs' control tables.
 
 use anyhow::Result;
 
@@ -14,7 +14,7 @@ pub fn is_control_table(table: &Table) -> bool {
     ["SyncState", "RunToken", "SourceObject"].iter().all(|name| table.column(name).is_some())
 }
 
-/// Reads the control tables for which `is_foreign` holds.
+/// Adds to `records` the claims in each control table for which `is_foreign` holds.
 pub async fn adopt_claims(
     records: &mut Records,
     target: &Server,

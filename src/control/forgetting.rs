@@ -17,16 +17,17 @@ use crate::{
     state::{ControlRow, ControlRows},
 };
 
-/// A request takes about 2,000 parameters.
+/// Each name is a parameter, and a request can have about 2,000 of those.
 const NAMES_IN_A_REQUEST: usize = 200;
 
-/// Whoever makes one holds the job's lock.
+/// The steps of one `forget`. The caller holds the job's lock.
 pub struct Forgetting<'a> {
     pub control: &'a Control,
     pub target: &'a Server,
     pub catalog: &'a Catalog,
+    /// These control rows are forgotten.
     pub leaving: &'a [&'a ControlRow],
-    /// These go as a whole.
+    /// These databases are forgotten as a whole.
     pub databases: &'a [String],
     pub redaction: Redaction,
 }
@@ -57,7 +58,8 @@ impl Forgetting<'_> {
         self.leaving.iter().map(|row| row.id).collect()
     }
 
-    /// Marks the control rows, so that nothing takes them up again, and takes their rows out of the views at one stroke.
+    /// Marks the control rows, so that nothing takes them up again. The same transaction takes their rows out of the
+    /// views.
     pub async fn begin(&self) -> Result<()> {
         let Self { control, target, catalog, .. } = *self;
         for ids in self.ids().chunks(2000) {
@@ -75,7 +77,7 @@ impl Forgetting<'_> {
         Ok(())
     }
 
-    /// Deletes their entries in the log, and takes their names out of all others.
+    /// Deletes the log entries of what is forgotten, and takes its names out of all other entries.
     pub async fn clear_log(&self) -> Result<()> {
         let own: HashSet<_> = self
             .leaving
@@ -89,17 +91,20 @@ impl Forgetting<'_> {
             match &entry.source_database {
                 Some(name) if self.databases.iter().any(|gone| same_name(gone, name)) => true,
                 Some(name) => own.contains(&(Some(name.to_lowercase()), table)),
-                // It is from a time in which the job had one source.
+                // The entry is from a time when the job had one source.
                 None => tables.contains(&table) || self.redaction.hides(&table.to_string()),
             }
         };
-        let of_rows = self.leaving.iter().map(|row| row.name.to_string()).filter(|_| self.databases.is_empty());
-        let names = self.redaction.names().map(str::to_owned).chain(of_rows).unique().collect_vec();
+        let mut names = self.redaction.names().map(str::to_owned).collect_vec();
+        if self.databases.is_empty() {
+            names.extend(self.leaving.iter().map(|row| row.name.to_string()));
+        }
+        let names = names.into_iter().unique().collect_vec();
         for names in names.chunks(NAMES_IN_A_REQUEST) {
             let mut after = 0;
-            while let entries = self.entries_with(names, after).await?
-                && let Some(last) = entries.last()
-            {
+            loop {
+                let entries = self.entries_with(names, after).await?;
+                let Some(last) = entries.last() else { break };
                 after = last.id;
                 let (own, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_own);
                 self.rewrite_entries(&own, &others).await?;
@@ -117,8 +122,8 @@ impl Forgetting<'_> {
             .map(|name| format!("CHARINDEX(LOWER({}), {all}) > 0", params.bind(name.as_str())))
             .join(" OR ");
         let query = format!(
-            "SELECT TOP (500) LogID AS id, SourceDatabase AS source_database, SourceName AS source_name, Error AS error, Notes AS notes \
-             FROM {} WHERE LogID > {after} AND ({found}) ORDER BY LogID",
+            "SELECT TOP (500) LogID AS id, SourceDatabase AS source_database, SourceName AS source_name, \
+             Error AS error, Notes AS notes FROM {} WHERE LogID > {after} AND ({found}) ORDER BY LogID",
             self.control.log.quoted()
         );
         Ok(self.target.connect().await?.records(params.finish(query)).await?)
@@ -144,7 +149,7 @@ impl Forgetting<'_> {
         Ok(())
     }
 
-    /// Takes their names out of the messages and the states of the control rows that stay.
+    /// Takes the forgotten names out of the messages and the states of the control rows that stay.
     pub async fn clear_other_rows(&self, all: &ControlRows) -> Result<()> {
         let ids: HashSet<_> = self.ids().into_iter().collect();
         let constants = self
@@ -153,16 +158,19 @@ impl Forgetting<'_> {
             .filter_map(|row| Some((row.name.folded(), &row.state.as_ref()?.layout().shaping.constants)));
         let constants = constants.into_group_map();
         for row in all.iter().filter(|row| !ids.contains(&row.id)) {
-            let spared = row.state.clone().map(|mut state| {
-                for constants in constants.get(&row.name.folded()).into_iter().flatten() {
+            let mut spared = row.state.clone();
+            if let Some(state) = &mut spared
+                && let Some(forgotten) = constants.get(&row.name.folded())
+            {
+                for constants in forgotten {
                     state.spares(constants);
                 }
-                state
-            });
+            }
+            let new_state = if spared == row.state { None } else { Some(serde_json::to_string(&spared)?) };
             let changes = [
                 ("LastError", row.last_error.as_deref().and_then(|text| self.redaction.of(text))),
                 ("LastNotes", self.redaction.of(&row.notes.join("\n"))),
-                ("SyncState", (spared != row.state).then(|| serde_json::to_string(&spared)).transpose()?),
+                ("SyncState", new_state),
             ];
             for (column, text) in changes {
                 let Some(text) = text else { continue };
@@ -179,7 +187,8 @@ impl Forgetting<'_> {
         Ok(())
     }
 
-    /// Takes their names out of `ProcessingNames` and `LoadProgress`. `tables` no longer have to be known as names in `except`.
+    /// Takes the forgotten names out of `ProcessingNames` and `LoadProgress`. `tables` are the names from `except` that
+    /// need not be remembered any more.
     pub async fn clear_names(&self, tables: &[ObjectName]) -> Result<()> {
         let Self { control, target, catalog, .. } = *self;
         for database in self.databases {
@@ -209,6 +218,7 @@ impl Forgetting<'_> {
         Ok(())
     }
 
+    /// Deletes the control rows, and the standings of the databases.
     pub async fn end(&self) -> Result<()> {
         let Self { control, target, .. } = *self;
         for ids in self.ids().chunks(2000) {

@@ -16,7 +16,8 @@ use crate::{
 /// The short wait gives the server time to notice a run that has just been killed.
 const WAIT_FOR_A_DEAD_RUN: Duration = Duration::from_secs(1);
 
-/// The lock is held until it is dropped, or until its connection is lost; then the token keeps the run harmless.
+/// The lock is held until it is dropped, or until its connection is lost. After such a loss, the fence keeps the run
+/// from doing harm.
 pub struct Lock {
     connection: Connection,
     name: LockName,
@@ -38,7 +39,7 @@ impl Asker {
 }
 
 impl Lock {
-    /// Takes a job's lock, and says in the same request who has it now.
+    /// Takes a job's lock, and stores in the same request who holds it.
     pub async fn acquire(target: &Server, control: &Control, asker: Asker) -> Result<Self> {
         let name = LockName::of(target, &control.table);
         let waiting = LockName::of_waiting(target, &control.table);
@@ -93,11 +94,12 @@ impl Lock {
     /// Says whether somebody has the lock.
     pub async fn is_taken(target: &Server, name: LockName) -> Result<bool> {
         let mut connection = target.connect().await?;
-        Ok(!connection
-            .value::<bool>(format!("SELECT APPLOCK_TEST('public', N'{name}', 'Exclusive', 'Session')"))
-            .await?)
+        let query = format!("SELECT APPLOCK_TEST('public', N'{name}', 'Exclusive', 'Session')");
+        let is_free: bool = connection.value(query).await?;
+        Ok(!is_free)
     }
 
+    /// The lock belongs to its session, so it is held for as long as the connection answers.
     pub async fn is_held(&mut self) -> bool {
         self.connection.execute("SELECT 1").await.is_ok()
     }
@@ -116,7 +118,7 @@ pub(super) enum Mode {
     Exclusive,
 }
 
-/// It is a hash, because only a resource's first 255 characters count.
+/// The name is a hash, because only the first 255 characters of a lock's resource count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LockName(u128);
 
@@ -135,7 +137,8 @@ impl LockName {
         Self::of(target, &control_table.sibling(format!("{} is waited for", control_table.name)))
     }
 
-    /// Each transaction that writes a shared table has a share in this lock, and one that alters the table has it alone.
+    /// Each transaction that writes a shared table has a share in this lock, and one that alters the table has it
+    /// alone.
     pub(super) fn of_target(target: &Server, table: &ObjectName) -> Self {
         Self::of(target, &table.sibling(format!("{} as a target", table.name)))
     }
@@ -145,14 +148,14 @@ impl LockName {
         Self::of(target, &table.sibling(format!("{} has a build", table.name)))
     }
 
-    /// Whoever creates a schema or a control table has this lock, since other jobs may want the same one.
+    /// Whoever creates a schema or a control table has this lock, since other jobs may want to create the same one.
     pub(super) fn of_definitions(target: &Server) -> Self {
         Self::of(target, &ObjectName::new("stagecopy", "definitions"))
     }
 
-    /// Writes the statements that take the lock until the open transaction ends, or else throw.
+    /// Returns the statements that take the lock until the open transaction ends, or else throw.
     pub(super) fn take(self, mode: Mode, wait: Duration) -> String {
-        // A batch may take several.
+        // One request may take several locks, so each needs a variable of its own.
         let result = format!("@lock{:x}", self.0 as u32);
         format!(
             "{}IF {result} < 0 THROW {}, 'another session holds the lock on the target', 1;\n",
@@ -165,11 +168,13 @@ impl LockName {
         format!("EXEC sp_releaseapplock @Resource = N'{self}', @LockOwner = 'Session';")
     }
 
-    /// `owner` is `Session` or `Transaction`.
+    /// Returns the statements that ask for the lock, and leave the answer in the variable `result`. `owner` is
+    /// `Session` or `Transaction`.
     fn request(self, result: &str, mode: Mode, owner: &str, wait: Duration) -> String {
         format!(
             "DECLARE {result} int;\n\
-             EXEC {result} = sp_getapplock @Resource = N'{self}', @LockMode = '{mode}', @LockOwner = '{owner}', @LockTimeout = {};\n",
+             EXEC {result} = sp_getapplock @Resource = N'{self}', @LockMode = '{mode}', @LockOwner = '{owner}', \
+             @LockTimeout = {};\n",
             wait.as_millis()
         )
     }

@@ -18,7 +18,8 @@ pub struct Control {
     pub(super) keeps_names: bool,
     /// The job has `databases`.
     pub(super) has_databases: bool,
-    /// With that, this is the one whose rows are meant, or `None` for all. Without it, this is the job's source.
+    /// In a job with `databases`, this is the database whose rows are meant, or `None` for all of them. In any other
+    /// job, it is the source.
     pub(super) database: Option<String>,
 }
 
@@ -52,24 +53,28 @@ impl Control {
 
     /// Returns what `SourceDatabase` holds in the job's rows.
     pub fn source_database(&self) -> Option<&str> {
-        self.database.as_deref().filter(|_| self.has_databases)
+        if self.has_databases { self.database.as_deref() } else { None }
     }
 
-    /// A row stays with its database when `databases` comes or goes.
+    /// Says whether the row is one of those that are meant. A row stays with its database when `databases` is added to
+    /// the job or taken out of it.
     pub(super) fn has(&self, row: &ControlRow) -> bool {
-        let is_its_database = self.database.as_ref().zip(row.database.as_ref()).is_some_and(|(a, b)| same_name(a, b));
-        is_its_database
-            || if self.has_databases { self.database.is_none() && row.database.is_some() } else { !row.is_one_of_many }
+        if let (Some(ours), Some(of_row)) = (&self.database, &row.database)
+            && same_name(ours, of_row)
+        {
+            return true;
+        }
+        if self.has_databases { self.database.is_none() && row.database.is_some() } else { !row.is_one_of_many }
     }
 
     /// Lists the tables that every run of the job writes.
     pub fn tables(&self) -> Vec<ObjectName> {
-        let names = self.keeps_names.then_some(&self.names);
-        [&self.table, &self.windows, &self.log, &self.records, &self.holders]
-            .into_iter()
-            .chain(names)
-            .cloned()
-            .collect()
+        let mut tables =
+            [&self.table, &self.windows, &self.log, &self.records, &self.holders].map(Clone::clone).to_vec();
+        if self.keeps_names {
+            tables.push(self.names.clone());
+        }
+        tables
     }
 
     /// Lists the names that stagecopy may keep its state under, whatever the job's settings are.
@@ -82,7 +87,8 @@ impl Control {
             .collect()
     }
 
-    /// This condition holds unless a later run of the job has begun, which means that this one has lost its lock.
+    /// Returns an SQL condition that holds unless a later run of the job has begun, in which case this run has lost its
+    /// lock.
     pub(super) fn is_latest(&self, load: &Load, params: &mut Params) -> String {
         let windows = self.windows.quoted();
         let table = params.bind(self.table.quoted());

@@ -35,8 +35,11 @@ impl Publication<'_> {
 
     /// Returns what is published of these control rows, by their ids.
     pub async fn read(&self, target: &Server, catalog: &Catalog, ids: &[i64]) -> Result<HashMap<i64, Published>> {
+        if catalog.table(&self.table()).is_none() {
+            return Ok(HashMap::new());
+        }
         let mut published = Vec::new();
-        for ids in ids.chunks(2000).filter(|_| catalog.table(&self.table()).is_some()) {
+        for ids in ids.chunks(2000) {
             let mut params = Params::default();
             let text = format!(
                 "SELECT ControlID AS control_id, LoadID AS [load], CurrentToUtc AS current_to FROM {} WHERE {}",
@@ -53,8 +56,9 @@ impl Publication<'_> {
         format!("ControlTable = {} AND ControlID IN ({})", params.bind(self.0.table.quoted()), ids.iter().join(", "))
     }
 
-    /// Gives a table its row, or takes that away. The row of a retired job with the same rows is taken over
-    /// with its load, unless `is_continued` is false, so that reports go on.
+    /// Returns the statements that give a table its row, or take the row away if the table has no view. The new row
+    /// replaces that of a retired job with the same rows. If `is_continued`, it keeps the replaced row's load, so that
+    /// reports go on.
     pub fn register(&self, control_id: i64, layout: &Layout, is_continued: bool) -> Statement {
         let table = self.table().quoted();
         let mut params = Params::default();
@@ -87,24 +91,28 @@ impl Publication<'_> {
         params.finish(format!(
             "DECLARE @load int = {}, @time datetime2(3) = {};
              DELETE FROM {table} WHERE {replaced};
-             INSERT INTO {table} (ViewName, ControlTable, ControlID, LoadID, CurrentToUtc{columns}) VALUES ({name}, {control}, {control_id}, @load, @time{values});",
+             INSERT INTO {table} (ViewName, ControlTable, ControlID, LoadID, CurrentToUtc{columns}) \
+             VALUES ({name}, {control}, {control_id}, @load, @time{values});",
             kept("LoadID"),
             kept("CurrentToUtc"),
         ))
     }
 
-    /// Writes the statement that takes the rows of these control rows out of their views, if there are any views.
+    /// Returns the statement that takes the rows of these control rows out of their views, if there are any views.
     pub(super) fn release_rows(&self, catalog: &Catalog, ids: &[i64]) -> Option<Statement> {
+        catalog.table(&self.table())?;
         let mut params = Params::default();
         let text = format!("DELETE FROM {} WHERE {};", self.table().quoted(), self.rows_of(ids, &mut params));
-        catalog.table(&self.table()).map(|_| params.finish(text))
+        Some(params.finish(text))
     }
 
-    /// Moves the views of these control rows to this load. One that is empty stays so until its table is complete.
+    /// Returns the statement that moves the views of these control rows to this load. A view that is empty stays so
+    /// until its table is complete.
     pub(super) fn advance(&self, load: &Load, ids: &[i64], params: &mut Params) -> String {
         let time = format!("(SELECT c.CurrentToUtc FROM {} AS c WHERE c.ID = ControlID)", self.0.table.quoted());
         format!(
-            "UPDATE {} SET LoadID = {}, CurrentToUtc = {time} WHERE {} AND (LoadID IS NOT NULL OR {time} IS NOT NULL) AND {};\n",
+            "UPDATE {} SET LoadID = {}, CurrentToUtc = {time} WHERE {} AND (LoadID IS NOT NULL \
+             OR {time} IS NOT NULL) AND {};\n",
             self.table().quoted(),
             load.id,
             self.rows_of(ids, params),

@@ -30,7 +30,8 @@ pub async fn read_records(target: &Server, catalog: &Catalog) -> Result<Records>
     Ok(RecordRows::read(target, properties).await?.of(catalog))
 }
 
-/// If these are read before the catalog, then a change that the catalog lacks is one that their revisions lack too.
+/// The rows of `StagecopyTargets`. Where others may be changing the targets, read these before the catalog. A change
+/// that the catalog lacks is then missing from their revisions too, and so is noticed.
 pub struct RecordRows(HashMap<RecordPlace, Result<(Record, RecordVersion), Problem>>);
 
 impl RecordRows {
@@ -70,11 +71,13 @@ impl RecordRows {
     }
 }
 
-/// It does not ask the catalog whether the table is there, since that hides a table on which the login has no right.
-/// It waits for a row that is being written, since the property that points at it may have been read uncommitted.
+/// Reads the rows at these places. It does not ask the catalog whether the table is there, since the catalog hides a
+/// table on which the login has no right. It waits for a row that is being written, since the property that points at
+/// the row may have been read uncommitted.
 async fn select(target: &Server, table: &ObjectName, places: &[RecordPlace]) -> Result<Vec<RecordRow>, Error> {
     let query = format!(
-        "SELECT ID AS id, Version AS version, Revision AS revision, Record AS json FROM {} WITH (READCOMMITTEDLOCK) WHERE ID IN ({})",
+        "SELECT ID AS id, Version AS version, Revision AS revision, Record AS json FROM {} WITH (READCOMMITTEDLOCK) \
+         WHERE ID IN ({})",
         table.quoted(),
         places.iter().map(|place| literal(place.id)).join(", ")
     );
@@ -88,7 +91,7 @@ pub(super) fn literal(id: Uuid) -> String {
 /// A quick look at the target, which shows whether its catalog and its records have to be read again.
 #[derive(Debug, Default)]
 pub struct Glance {
-    /// It changes with any table's definition, and with any record.
+    /// This changes whenever a table's definition or a record does.
     pub stamp: Vec<Row>,
     /// These targets are being altered right now.
     pub busy: Vec<ObjectName>,
@@ -114,8 +117,13 @@ impl Glance {
         }
         let mut glance = Self::default();
         for row in connection.results(query).await?.into_iter().flat_map(|result| result.rows) {
+            // The query for busy targets has one column, and those for the stamp have two.
             match &row[..] {
-                [name] => glance.busy.extend(scalar::<String>(name)?.parse().ok()),
+                [name] => {
+                    if let Ok(table) = scalar::<String>(name)?.parse() {
+                        glance.busy.push(table);
+                    }
+                }
                 _ => glance.stamp.push(row),
             }
         }

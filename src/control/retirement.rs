@@ -13,17 +13,18 @@ use crate::{
     state::{ControlRow, ControlRows, Scope},
 };
 
-/// Another job may change a shared table's record just before we do.
+/// The catalog is read at most this many times, since another job may change a shared table's record just before we do.
 const MOST_READINGS: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Retired {
     ByCommand,
-    /// `except` names the database. Its `LastOutcome` says so, and that tells it from a table that has to stay retired.
+    /// `except` names the database. The row's `LastOutcome` says so, which tells it from a table that has to stay
+    /// retired.
     ByExcept,
 }
 
-/// Whoever makes one holds the job's lock.
+/// Retires tables of one job. The caller holds the job's lock.
 pub struct Retirement<'a> {
     pub control: &'a Control,
     pub target: &'a Server,
@@ -32,7 +33,8 @@ pub struct Retirement<'a> {
 }
 
 impl Retirement<'_> {
-    /// It can be repeated after a cut. The rows are switched off first, so that no table is written without its claim.
+    /// This can be repeated if it is cut off. The rows are switched off first, so that no table is written without its
+    /// claim.
     pub async fn retire(&self, leaving: &[&ControlRow], how: Retired) -> Result<()> {
         let Self { control, target, .. } = *self;
         let mut catalog = Catalog::read(target).await?;
@@ -80,25 +82,28 @@ impl Retirement<'_> {
 }
 
 impl Control {
-    /// A run that has lost its lock can then write the table no more.
+    /// Returns the statement that switches a row off. It clears the token, so that a run which has lost its lock can no
+    /// longer write the table.
     fn switch_off(&self, row: &ControlRow, how: Retired) -> String {
         let outcome = match how {
             Retired::ByCommand => "NULLIF(LastOutcome, 'excepted')",
             Retired::ByExcept => "'excepted'",
         };
         format!(
-            "UPDATE {} SET IsDeleted = 1, RunToken = NULL, Reload = NULL, LastOutcome = {outcome}, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy' WHERE ID = {};\n",
+            "UPDATE {} SET IsDeleted = 1, RunToken = NULL, Reload = NULL, LastOutcome = {outcome}, \
+             UpdateDT = GETDATE(), UpdatedBy = 'stagecopy' WHERE ID = {};\n",
             self.table.quoted(),
             row.id
         )
     }
 
-    /// Switches on those of these rows that `except` has retired. They are compared, since another job may have had them.
+    /// Switches on those of these rows that `except` has retired. Their tables are then compared, since another job may
+    /// have written them meanwhile.
     pub async fn take_up_excepted(&self, target: &Server, ids: &[i64]) -> Result<()> {
         for ids in ids.chunks(2000) {
             let text = format!(
-                "UPDATE {} SET IsDeleted = 0, Reload = N'[]', LastOutcome = NULL, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy' \
-                 WHERE ID IN ({}) AND LastOutcome = 'excepted'",
+                "UPDATE {} SET IsDeleted = 0, Reload = N'[]', LastOutcome = NULL, UpdateDT = GETDATE(), \
+                 UpdatedBy = 'stagecopy' WHERE ID IN ({}) AND LastOutcome = 'excepted'",
                 self.table.quoted(),
                 ids.iter().join(", ")
             );

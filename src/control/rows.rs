@@ -20,7 +20,7 @@ const FORMAT_VERSION: i64 = 5;
 const RELEASES_TOKENS: i64 = 3;
 
 impl Control {
-    /// The rows, from a table that may be missing.
+    /// Reads the rows from a table that may be missing, or may lack some columns.
     pub async fn peek(&self, target: &Server, catalog: &Catalog) -> Result<ControlRows> {
         match catalog.table(&self.table) {
             Some(table) => self.select(target, |column| table.column(column).is_some()).await,
@@ -58,12 +58,16 @@ impl Control {
         // The driver cannot read every code page.
         let text = TEXT_COLUMNS.iter().filter(|(column, _)| exists(column));
         let text = text.map(|(column, field)| format!("CAST({column} AS nvarchar(520)) AS {field}"));
-        let own = self.source_database().filter(|_| exists("SourceDatabase"));
+        let own = if exists("SourceDatabase") { self.source_database() } else { None };
         let all = format!("SELECT {} FROM {}", plain.chain(text).join(", "), self.table.quoted());
         // An OR or an ORDER BY would invite the server to scan the rows of all databases.
-        let query = own.map_or(all.clone(), |name| {
-            format!("{all} WHERE SourceDatabase = {} UNION ALL {all} WHERE SourceDatabase IS NULL", params.bind(name))
-        });
+        let query = match own {
+            Some(name) => format!(
+                "{all} WHERE SourceDatabase = {} UNION ALL {all} WHERE SourceDatabase IS NULL",
+                params.bind(name)
+            ),
+            None => all,
+        };
         let result = target.connect().await?.results(params.finish(script + &query)).await?.pop().unwrap_or_default();
         let all: Vec<_> = result.rows.iter().map(|row| self.parse(&result, row)).try_collect()?;
         let (mut rows, of_others): (Vec<_>, Vec<_>) = all.into_iter().partition(|row| self.has(row));
@@ -113,13 +117,14 @@ impl Control {
                 let kind = if table.plan().is_some_and(|plan| plan.source.is_view) { "View" } else { "Table" };
                 let name = params.bind(table.name.quoted());
                 format!(
-                    "({}, {}, LEFT({name}, 255), '{kind}', {name}, GETDATE(), 'stagecopy', GETDATE(), 'stagecopy', 0, {database}, {source})",
+                    "({}, {}, LEFT({name}, 255), '{kind}', {name}, GETDATE(), 'stagecopy', GETDATE(), 'stagecopy', \
+                     0, {database}, {source})",
                     table.relations.group, table.sequence
                 )
             });
             let text = format!(
-                "INSERT INTO {} (GroupSequence, ObjectSequence, SourceObject, SourceObjectType, SourceName, InsertDT, InsertedBy, \
-                 UpdateDT, UpdatedBy, IsDeleted, SourceDatabase, SourceIdentity) VALUES {}",
+                "INSERT INTO {} (GroupSequence, ObjectSequence, SourceObject, SourceObjectType, SourceName, \
+                 InsertDT, InsertedBy, UpdateDT, UpdatedBy, IsDeleted, SourceDatabase, SourceIdentity) VALUES {}",
                 self.table.quoted(),
                 values.join(", ")
             );
@@ -143,9 +148,11 @@ impl Control {
         let was_cut_off = format!("RunToken IS NOT NULL AND FinishedDT IS NULL AND FormatVersion >= {RELEASES_TOKENS}");
         let mut params = Params::default();
         let update = format!(
-            "UPDATE {} SET PrevProcessingDT = {CURRENT_TO}, ProcessingDT = CAST({} AS datetime), StartedDT = NULL, FinishedDT = NULL, \
-             RunToken = {}, SourceIdentity = {}, SourceDatabase = {}, FormatVersion = {FORMAT_VERSION}, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy', \
-             LastOutcome = CASE WHEN {was_cut_off} THEN 'interrupted' ELSE LastOutcome END, LastRunUtc = CAST({} AS datetime2(7)) WHERE {}",
+            "UPDATE {} SET PrevProcessingDT = {CURRENT_TO}, ProcessingDT = CAST({} AS datetime), StartedDT = NULL, \
+             FinishedDT = NULL, RunToken = {}, SourceIdentity = {}, SourceDatabase = {}, \
+             FormatVersion = {FORMAT_VERSION}, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy', \
+             LastOutcome = CASE WHEN {was_cut_off} THEN 'interrupted' ELSE LastOutcome END, \
+             LastRunUtc = CAST({} AS datetime2(7)) WHERE {}",
             self.table.quoted(),
             params.bind(end),
             params.bind(load.token.as_str()),
@@ -158,17 +165,19 @@ impl Control {
         self.select_after(target, script, params, |_| true).await
     }
 
-    /// Has the next run compare a table, and lets it pass the hazards of these names. What `mended`
-    /// lacks of the stored row is taken out of that, and the table is switched on.
+    /// Has the next run compare a table, and lets that run pass the hazards named in `accepted`. If `mended` lacks the
+    /// source or the state, that is cleared in the stored row too. The table is switched on.
     pub async fn ask_for_reload(&self, target: &Server, mended: &ControlRow, accepted: &[String]) -> Result<()> {
         let mut params = Params::default();
         let without_source = if mended.source.is_none() { ", SourceIdentity = NULL" } else { "" };
-        let without_state = match mended.state.is_none() && mended.processed_to.is_none() {
-            true => ", SyncState = NULL, PrevProcessingDT = NULL, FinishedDT = NULL, CurrentToUtc = NULL",
-            false => "",
+        let without_state = if mended.state.is_none() && mended.processed_to.is_none() {
+            ", SyncState = NULL, PrevProcessingDT = NULL, FinishedDT = NULL, CurrentToUtc = NULL"
+        } else {
+            ""
         };
         let text = format!(
-            "UPDATE {} SET Reload = {}, CutOffs = NULL, IsDeleted = 0, UpdateDT = GETDATE(), UpdatedBy = 'stagecopy'{without_source}{without_state} WHERE ID = {}",
+            "UPDATE {} SET Reload = {}, CutOffs = NULL, IsDeleted = 0, UpdateDT = GETDATE(), \
+             UpdatedBy = 'stagecopy'{without_source}{without_state} WHERE ID = {}",
             self.table.quoted(),
             params.bind(serde_json::to_string(accepted)?),
             mended.id
@@ -176,26 +185,29 @@ impl Control {
         Ok(target.connect().await?.execute(params.finish(text)).await?)
     }
 
-    /// Returns the tables in which a run has met a source column of this name, in any database, each with all its columns there.
+    /// Returns the tables in which a run has met a source column of this name, in any database. Each table comes with
+    /// all the columns that were met in it.
     pub async fn tables_with_column(
         &self,
         target: &Server,
         column: &ColumnName,
     ) -> Result<Vec<(ObjectName, Vec<ColumnName>)>> {
         let mut params = Params::default();
-        // In the state, a column that was met is a key with a number, and one that a setting names is a key with text.
-        // The state's own words are keys too, and only reading it tells which this is.
+        // In the state's JSON, a column that was met is a key with a number, and one that a setting names is a key with
+        // text. So the query first removes the keys with text. The state's own fields are keys too, so each match is
+        // parsed to make sure.
         let key = params.bind(serde_json::to_string(column)? + ":");
         let query = format!(
-            "SELECT SourceName, SyncState FROM {0} WHERE ID IN \
-             (SELECT MAX(ID) FROM {0} WHERE CHARINDEX(LOWER({key}), REPLACE(LOWER(SyncState), LOWER({key}) + N'\"', N'')) > 0 GROUP BY SourceName)",
+            "SELECT SourceName, SyncState FROM {0} WHERE ID IN (SELECT MAX(ID) FROM {0} \
+             WHERE CHARINDEX(LOWER({key}), REPLACE(LOWER(SyncState), LOWER({key}) + N'\"', N'')) > 0 \
+             GROUP BY SourceName)",
             self.table.quoted()
         );
         let mut tables = Vec::new();
         for row in target.connect().await?.rows(params.finish(query)).await? {
             let Ok(state) = State::parse(&scalar::<String>(&row[1])?, None) else { continue };
-            let met = state.layout().source.iter().flat_map(|source| source.read.keys().chain(source.excluded.keys()));
-            let met = met.map(ColumnName::from).collect_vec();
+            let Some(source) = &state.layout().source else { continue };
+            let met = source.read.keys().chain(source.excluded.keys()).map(ColumnName::from).collect_vec();
             if let Ok(table) = scalar::<String>(&row[0])?.parse()
                 && met.contains(column)
             {
@@ -215,14 +227,17 @@ impl Control {
     ) -> Result<Vec<(Option<NaiveDateTime>, State)>> {
         let mut params = Params::default();
         let all = format!(
-            "SELECT LastRunUtc, SyncState FROM {} WHERE IsDeleted = 1 AND SyncState IS NOT NULL AND ISNULL(LastOutcome, '') <> 'forgetting' \
-             AND LOWER(SourceName) = LOWER({})",
+            "SELECT LastRunUtc, SyncState FROM {} WHERE IsDeleted = 1 AND SyncState IS NOT NULL \
+             AND ISNULL(LastOutcome, '') <> 'forgetting' AND LOWER(SourceName) = LOWER({})",
             self.table.quoted(),
             params.bind(table.quoted())
         );
-        let query = database.map_or(all.clone(), |name| {
-            format!("{all} AND SourceDatabase = {} UNION ALL {all} AND SourceDatabase IS NULL", params.bind(name))
-        });
+        let query = match database {
+            Some(name) => {
+                format!("{all} AND SourceDatabase = {} UNION ALL {all} AND SourceDatabase IS NULL", params.bind(name))
+            }
+            None => all,
+        };
         let mut states = Vec::new();
         for row in target.connect().await?.rows(params.finish(query)).await? {
             if let Ok(state) = State::parse(&scalar::<String>(&row[1])?, None) {
@@ -249,6 +264,7 @@ impl Control {
     }
 }
 
+/// This is the end of the last window that was finished.
 const CURRENT_TO: &str = "CASE WHEN FinishedDT IS NULL THEN PrevProcessingDT ELSE ProcessingDT END";
 
 /// Each column, and the field of [`Heading`] or [`Details`] that it is read into.
@@ -320,14 +336,16 @@ impl Details {
         row.group = self.group_sequence.unwrap_or(0);
         row.sequence = self.object_sequence.unwrap_or(0);
         row.switched_off = self.switched_off == Some(true);
-        row.registered = self.inserted_at.filter(|_| self.inserted_by.as_deref() == Some("stagecopy"));
+        let is_ours = self.inserted_by.as_deref() == Some("stagecopy");
+        row.registered = if is_ours { self.inserted_at } else { None };
         row.processed_to = if self.finished.is_some() { self.window_to } else { self.window_from };
         row.current_to = self.current_to.map(|at| at.and_utc());
         row.last_turn = self.last_turn.map(|at| at.and_utc());
         row.last_outcome = self.last_outcome;
         row.last_error = self.last_error;
-        row.notes = self.notes.iter().flat_map(|notes| notes.lines()).map(str::to_owned).collect();
-        (row.last_run, row.is_held) = (self.last_run.map(|at| at.and_utc()), self.run_token.is_some());
+        row.notes = self.notes.unwrap_or_default().lines().map(str::to_owned).collect();
+        row.last_run = self.last_run.map(|at| at.and_utc());
+        row.is_held = self.run_token.is_some();
         row.reload = self.reload.map(|json| serde_json::from_str(&json).unwrap_or_default());
         row.cut_offs = self.cut_offs.and_then(|json| serde_json::from_str(&json).ok());
         let source = self
@@ -336,9 +354,12 @@ impl Details {
             .transpose();
         let state = self.sync_state.map(|json| State::parse(&json, row.current_to)).transpose();
         let damage = source.as_ref().err().or(state.as_ref().err()).cloned();
-        row.processed_to.take_if(|_| state.is_err());
-        (row.source, row.state, row.is_mendable) =
-            (source.unwrap_or_default(), state.unwrap_or_default(), damage.is_some());
+        if state.is_err() {
+            row.processed_to = None;
+        }
+        row.source = source.unwrap_or_default();
+        row.state = state.unwrap_or_default();
+        row.is_mendable = damage.is_some();
         damage.map_or(Ok(()), Err)
     }
 }

@@ -16,9 +16,11 @@ use crate::{
     sql::{ObjectName, Params, Statement, ddl},
 };
 
-/// `base` must be there in an existing table; `added` is all nullable.
+/// Each column is given by its name and its definition.
 struct TableDefinition {
+    /// An existing table has to have these columns, or it is not ours.
     base: &'static [(&'static str, &'static str)],
+    /// These columns are nullable, and are added to a table that lacks them.
     added: &'static [(&'static str, &'static str)],
 }
 
@@ -135,17 +137,18 @@ const HOLDERS: TableDefinition = TableDefinition {
     added: &[],
 };
 
-fn definitions(control: &Control) -> impl Iterator<Item = (&ObjectName, TableDefinition)> {
-    let names = control.keeps_names.then_some((&control.names, NAMES));
-    [
+fn definitions(control: &Control) -> Vec<(&ObjectName, TableDefinition)> {
+    let mut definitions = vec![
         (&control.table, PROCESSING),
         (&control.windows, WINDOWS),
         (&control.log, LOG),
         (&control.records, RECORDS),
         (&control.holders, HOLDERS),
-    ]
-    .into_iter()
-    .chain(names)
+    ];
+    if control.keeps_names {
+        definitions.push((&control.names, NAMES));
+    }
+    definitions
 }
 
 /// Fails if one of our names belongs to a table of another kind, which must not be altered.
@@ -160,20 +163,23 @@ pub fn refuse_foreign_tables(control: &Control, catalog: &Catalog) -> Result<()>
 }
 
 pub async fn create_tables(control: &Control, target: &Server, catalog: &Catalog) -> Result<()> {
-    let schema = (!catalog.has_schema(&control.table.schema)).then(|| ddl::ensure_schema(&control.table.schema).into());
+    let mut changes: Vec<Statement> = Vec::new();
+    if !catalog.has_schema(&control.table.schema) {
+        changes.push(ddl::ensure_schema(&control.table.schema).into());
+    }
+    changes.extend(definitions(control).into_iter().filter_map(|(name, definition)| definition.change(name, catalog)));
     // Each database reads its own rows, and must not pay for those of all.
     let lacks_index = control.has_databases
         && catalog.table(&control.table).is_none_or(|table| !table.has_index_led_by("SourceDatabase"));
-    let changes = schema
-        .into_iter()
-        .chain(definitions(control).filter_map(|(name, definition)| definition.change(name, catalog)))
-        .chain(lacks_index.then(|| ddl::ensure_index(&control.table, &["SourceDatabase"]).into()))
-        .collect_vec();
+    if lacks_index {
+        changes.push(ddl::ensure_index(&control.table, &["SourceDatabase"]).into());
+    }
     control.define(target, changes, problem::control::cannot_create_tables()).await
 }
 
 impl Control {
-    /// Jobs with control tables of their own share the schema and the other tables in it, and may start together.
+    /// Makes the changes in one transaction, under a lock. Jobs with control tables of their own share the schema and
+    /// the other tables in it, and may start together.
     pub(super) async fn define(&self, target: &Server, changes: Vec<Statement>, refused: Problem) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
@@ -189,7 +195,8 @@ impl Control {
 }
 
 impl TableDefinition {
-    /// Does nothing if another job has made the change meanwhile.
+    /// Returns the statement that creates the table or adds its missing columns, if one is needed. The statement does
+    /// nothing if another job has made the change meanwhile.
     fn change(&self, name: &ObjectName, catalog: &Catalog) -> Option<Statement> {
         let existing = catalog.table(name);
         let table = name.quoted();

@@ -1,4 +1,5 @@
-//! Keeps those who write a shared target and those who alter it out of each other's way, in this process or another.
+//! Keeps the transactions that write a shared target and those that alter it out of each other's way, in this process
+//! or another.
 //!
 //! Each transaction begins by taking the target's lock, and by checking that the record is still the one that its plan
 //! was made from. If either fails, the table is planned again.
@@ -37,12 +38,12 @@ impl TargetLock {
         Self { name: LockName::of_target(target, table), record }
     }
 
-    /// Writes the start of a transaction that writes rows.
+    /// Returns the start of a transaction that writes rows.
     pub fn for_writing(&self) -> String {
         self.name.take(Mode::Shared, WRITER_LOCK_TIMEOUT) + &expect(&self.record, "Version", self.record.version)
     }
 
-    /// Writes the start of a transaction that keeps all writers out.
+    /// Returns the start of a transaction that keeps all writers out.
     pub fn for_offline_build(&self) -> String {
         self.name.take(Mode::Exclusive, CHANGE_LOCK_TIMEOUT) + &self.expect_same_record()
     }
@@ -51,7 +52,7 @@ impl TargetLock {
         expect(&self.record, "Revision", self.record.revision)
     }
 
-    /// Writes the start of a transaction that erases rows. No other job can take them over until it has ended.
+    /// Returns the start of a transaction that erases rows. No other job can take them over until it has ended.
     pub fn for_erasing(&self) -> String {
         let RecordVersion { place: RecordPlace { table, id }, revision, .. } = &self.record;
         format!(
@@ -63,13 +64,14 @@ impl TargetLock {
         )
     }
 
-    /// Writes the start of a transaction that deletes the record.
+    /// Returns the start of a transaction that deletes the record.
     pub fn for_giving_up(&self) -> String {
         let RecordPlace { table, id } = &self.record.place;
         format!("{}DELETE FROM {} WHERE ID = {};\n", self.for_offline_build(), table.quoted(), literal(*id))
     }
 
-    /// Writes the statement that tells all others that the builds which they have planned may be done.
+    /// Returns the statement that raises the revision. That tells other jobs and databases that the builds which they
+    /// have planned may have been made already.
     pub fn count_build(&mut self) -> String {
         self.record.revision += 1;
         let RecordPlace { table, id } = &self.record.place;
@@ -85,6 +87,7 @@ impl TargetLock {
     }
 }
 
+/// Returns the check that the record's `counter`, which is `Version` or `Revision`, still has this value.
 fn expect(record: &RecordVersion, counter: &str, value: i64) -> String {
     let RecordPlace { table, id } = &record.place;
     stale_if(&format!(
@@ -111,9 +114,9 @@ pub enum Alters {
 /// The statements that write a record, in their order within one transaction.
 pub struct RecordWrite {
     pub begin: String,
-    /// This and the next follow the changes to the table.
+    /// This writes the record's row. It and `properties` run after the changes to the table.
     pub row: Statement,
-    /// It locks the table's definition, and may be empty.
+    /// This sets the extended properties, which locks the table's definition. It may be empty.
     pub properties: String,
     /// This is the record afterwards.
     pub version: RecordVersion,
@@ -135,7 +138,8 @@ impl RecordWrite {
             },
         };
 
-        // Even a change to the record alone has to wait for an ALTER, which it would otherwise make stale at its very end.
+        // Even a change to the record alone has to wait for an ALTER, which it would otherwise make stale at its very
+        // end.
         let (mode, wait) = if is_altered || update.has_outdated_property() {
             (Mode::Exclusive, CHANGE_LOCK_TIMEOUT)
         } else {
@@ -146,7 +150,9 @@ impl RecordWrite {
         if alters == Alters::Database {
             begin += &LockName::of_definitions(target).take(Mode::Exclusive, CHANGE_LOCK_TIMEOUT);
         }
-        begin.extend(update.earlier.iter().map(|earlier| expect(earlier, "Revision", earlier.revision)));
+        if let Some(earlier) = &update.earlier {
+            begin += &expect(earlier, "Revision", earlier.revision);
+        }
         begin.extend(update.tables().filter(|table| table.is_outdated).map(expect_same_property));
 
         let property = Property::new(&update.claim, &version.place, version.version);
@@ -164,29 +170,34 @@ impl RecordWrite {
     pub async fn commit(self, target: &Server, more: Option<Statement>) -> Result<()> {
         let mut connection = target.connect().await?;
         connection.begin(&self.begin).await?;
-        let properties = (!self.properties.is_empty()).then(|| self.properties.into());
-        for statement in [self.row].into_iter().chain(properties).chain(more) {
-            connection.execute(statement).await?;
+        connection.execute(self.row).await?;
+        if !self.properties.is_empty() {
+            connection.execute(self.properties).await?;
+        }
+        if let Some(more) = more {
+            connection.execute(more).await?;
         }
         connection.commit("").await?;
         Ok(())
     }
 }
 
-/// Two jobs may have found the same table free, or missing.
+/// Returns the check that the table's property is still as the plan found it. Two jobs may both have found the table
+/// unclaimed, or missing.
 fn expect_same_property(table: &ClaimedTable) -> String {
     let id = format!("OBJECT_ID({}, 'U')", text_literal(&table.name.quoted()));
     if !table.exists {
         return stale_if(&format!("{id} IS NOT NULL"));
     }
     stale_if(&format!(
-        "ISNULL((SELECT CAST(value AS nvarchar(4000)) FROM sys.extended_properties WHERE class = 1 AND major_id = {id} AND name = N'{}'), N'') <> {}",
+        "ISNULL((SELECT CAST(value AS nvarchar(4000)) FROM sys.extended_properties WHERE class = 1 \
+         AND major_id = {id} AND name = N'{}'), N'') <> {}",
         Property::NAME,
         text_literal(table.properties.get(Property::NAME).map_or("", String::as_str))
     ))
 }
 
-/// The record now has all that the properties of earlier formats had.
+/// Also drops the properties of earlier formats, since the record has all that they had.
 fn set_property(table: &ClaimedTable, property: &Property) -> String {
     let earlier = table.properties.keys().filter(|name| *name != Property::NAME);
     let json = serde_json::to_string(property).expect("it has only text for keys");
@@ -204,11 +215,12 @@ fn write_row(target: &Server, update: &RecordUpdate, next: &RecordVersion) -> St
     let json = params.bind(serde_json::to_string(&update.record).expect("it has only text for keys"));
     params.finish(match &update.earlier {
         None => format!(
-            "INSERT INTO {table} (ID, TargetTable, LockName, Version, Revision, Record) VALUES ({id}, {name}, N'{lock}', {version}, {revision}, {json});"
+            "INSERT INTO {table} (ID, TargetTable, LockName, Version, Revision, Record) \
+             VALUES ({id}, {name}, N'{lock}', {version}, {revision}, {json});"
         ),
         Some(earlier) => format!(
-            "UPDATE {table} SET TargetTable = {name}, LockName = N'{lock}', Version = {version}, Revision = {revision}, Record = {json} \
-             WHERE ID = {id} AND Revision = {};\n{}",
+            "UPDATE {table} SET TargetTable = {name}, LockName = N'{lock}', Version = {version}, \
+             Revision = {revision}, Record = {json} WHERE ID = {id} AND Revision = {};\n{}",
             earlier.revision,
             stale_if("@@ROWCOUNT = 0")
         ),
