@@ -1,6 +1,6 @@
 //! `stagecopy copy`: the rows of one query into one table. It keeps no state.
 
-use std::time::Instant;
+use std::{num::NonZeroUsize, time::Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -11,7 +11,7 @@ use crate::{
     control::{Control, adopt_claims, is_control_table, read_records},
     job::{Deletes, Job, Triggers},
     plan::DeleteRules,
-    problem::{self, Place, Refusal, source::AsSeen},
+    problem::{self, Message, Place, Refusal, source::AsSeen},
     report::{Progress, Report, Status, TableReport, Terminal},
     server::{Error, Pause, Server, retrying},
     shape::{Altering, Destination, map_columns},
@@ -20,20 +20,29 @@ use crate::{
     transfer::{Counts, Feed, Limit, Locking, Reader, TargetTransaction},
 };
 
-const NO_SUCH_TABLE: u32 = 208;
+/// The size of a batch bounds the log that it holds.
+const BATCH_BYTES: usize = 256 << 20;
 
 pub struct CopyRequest {
     pub query: UserQuery,
     pub into: ObjectName,
     pub truncate: bool,
-    /// `None` is all or nothing.
+    /// With `None`, all rows are committed together.
     pub batch_rows: Option<usize>,
     pub triggers: Option<Triggers>,
     pub as_seen: bool,
     pub terminal: Terminal,
 }
 
-struct Pump<'a> {
+struct Prepared {
+    destination: Destination,
+    /// This script creates the table. It is empty if the table exists.
+    creation: String,
+    /// This is the query to run.
+    query: UserQuery,
+}
+
+struct Copying<'a> {
     request: &'a CopyRequest,
     job: &'a Job,
     target: Reader,
@@ -42,7 +51,7 @@ struct Pump<'a> {
     creation: String,
     progress: Progress,
     committed: Counts,
-    /// The size of a batch whose commit has been sent and not answered.
+    /// This is the number of rows in a batch whose commit has been sent and not answered.
     in_doubt: Option<u64>,
 }
 
@@ -58,40 +67,55 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
         Pause::new(job, &servers.source).sit_out(request.terminal.pause()).await?;
         retrying(job.limits.retries, &request.into, || prepare(request, &servers)).await
     };
-    let (destination, creation, query) =
+    let Prepared { destination, creation, query } =
         stop.run_until_cancelled(prepared).await.ok_or_else(stopped)?.context("0 rows were committed")?;
-    let reader = |server: &Server, side| Reader {
+    let source = reader(&servers.source, Side::Source, &destination);
+    let target = reader(&servers.target, Side::Target, &destination);
+    let rows_before =
+        if creation.is_empty() { count(job, &target).await.context("0 rows were committed")? } else { 0 };
+
+    let progress = Progress::hidden(&request.into);
+    progress.show(&request.terminal);
+    let mut copying =
+        Copying { request, job, target, destination, creation, progress, committed: Counts::default(), in_doubt: None };
+    let feed = source.queries(vec![query.with_max_dop(job.limits.max_dop).into()]);
+    let ended = stop.run_until_cancelled(copying.transfer(feed, rows_before)).await.unwrap_or_else(|| Err(stopped()));
+    copying.progress.clear();
+    let error = match ended {
+        Ok(()) => None,
+        Err(error) => {
+            let problem = Refusal::of(&error).0.remove(0);
+            let committed = copying.describe_committed(rows_before).await;
+            Some(problem::run::with_progress(problem, &committed).message(&Place::of(job)))
+        }
+    };
+
+    Ok(report(request, &servers, copying.committed, error, started).await)
+}
+
+fn reader(server: &Server, side: Side, destination: &Destination) -> Reader {
+    Reader {
         server: server.clone(),
         mapping: destination.mapping.clone(),
         side,
         snapshot: false,
         takes_locks: false,
         seeks: false,
-        max_page_rows: std::num::NonZeroUsize::MAX,
-    };
-    let source = reader(&servers.source, Side::Source);
-    let target = reader(&servers.target, Side::Target);
-    let rows_before =
-        if creation.is_empty() { count(job, &target).await.context("0 rows were committed")? } else { 0 };
+        max_page_rows: NonZeroUsize::MAX,
+    }
+}
 
-    let progress = Progress::hidden(&request.into);
-    progress.show(&request.terminal);
-    let mut pump =
-        Pump { request, job, target, destination, creation, progress, committed: Counts::default(), in_doubt: None };
-    let feed = source.queries(vec![query.with_max_dop(job.limits.max_dop).into()]);
-    let ended = stop.run_until_cancelled(pump.transfer(feed, rows_before)).await.unwrap_or_else(|| Err(stopped()));
-    pump.progress.clear();
-    let error = match ended {
-        Ok(()) => None,
-        Err(error) => {
-            let problem = Refusal::of(&error).0.remove(0);
-            Some(problem::run::with_progress(problem, &pump.settle(rows_before).await).message(&Place::of(job)))
-        }
-    };
-
+async fn report(
+    request: &CopyRequest,
+    servers: &Servers,
+    committed: Counts,
+    error: Option<Message>,
+    started: Instant,
+) -> Report {
     let status = Status::ok_if(error.is_none());
     let seconds = started.elapsed().as_secs_f64();
-    let (name, Counts { inserted, deleted, .. }) = (request.into.to_string(), pump.committed);
+    let name = request.into.to_string();
+    let Counts { inserted, deleted, .. } = committed;
     let table = TableReport {
         target: name.clone(),
         name,
@@ -103,7 +127,7 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
         error,
         ..TableReport::default()
     };
-    Ok(Report {
+    Report {
         status,
         run: None,
         tables: vec![table],
@@ -112,21 +136,20 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
         source_cost: servers.source.source_cost().await,
         requests: servers.requests(),
         bytes: servers.bytes(),
-    })
+    }
 }
 
 /// A table that is missing has no rows.
 async fn count(job: &Job, target: &Reader) -> Result<u64> {
-    match retrying(job.limits.retries, &target.mapping.target, || async { target.count(&Selection::default()).await })
-        .await
-    {
-        Err(error) if error.downcast_ref().and_then(Error::code) == Some(NO_SUCH_TABLE) => Ok(0),
+    let count = || async { target.count(&Selection::default()).await };
+    match retrying(job.limits.retries, &target.mapping.target, count).await {
+        Err(error) if error.downcast_ref().and_then(Error::code) == Some(Error::NO_SUCH_OBJECT) => Ok(0),
         counted => counted,
     }
 }
 
-/// Maps the query's columns. Also returns the script that creates a missing table, and the query to run.
-async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<(Destination, String, UserQuery)> {
+/// Checks that the copy may be made, and maps the query's columns to the table's.
+async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<Prepared> {
     let (columns, catalog) =
         tokio::try_join!(describe(&servers.source, &request.query.text), Catalog::read(&servers.target))?;
     if !request.as_seen {
@@ -137,7 +160,9 @@ async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<(Destinatio
         }
     }
     let table = catalog.table(&request.into);
-    if let Some(table) = table.filter(|_| request.truncate) {
+    if let Some(table) = table
+        && request.truncate
+    {
         refuse_a_jobs_table(&servers.target, &catalog, table).await?;
     }
     let mapped = map_columns(&columns.iter().collect_vec(), table, &[], &catalog.database, Altering::Nothing)?;
@@ -161,7 +186,7 @@ async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<(Destinatio
         .filter(|&child| *child != destination.mapping.target)
         .join(", ");
     ensure!(!request.truncate || children.is_empty(), problem::target::truncate_referenced(&children));
-    Ok((destination, creation, query))
+    Ok(Prepared { destination, creation, query })
 }
 
 /// Fails if any job keeps rows or state in this table.
@@ -176,10 +201,13 @@ async fn refuse_a_jobs_table(target: &Server, catalog: &Catalog, table: &Table) 
     if table.properties.is_empty() {
         adopt_claims(&mut records, target, catalog, |_| true).await?;
     }
-    records.owner_of(&table.name).map_or(Ok(()), |job| bail!(problem::target::truncate_claimed(&job.to_string())))
+    if let Some(job) = records.owner_of(&table.name) {
+        bail!(problem::target::truncate_claimed(&job.to_string()));
+    }
+    Ok(())
 }
 
-impl Pump<'_> {
+impl Copying<'_> {
     async fn transfer(&mut self, mut feed: Feed, rows_before: u64) -> Result<()> {
         let server = self.target.server.clone();
         let to = self.destination.clone();
@@ -192,8 +220,7 @@ impl Pump<'_> {
             transaction.defer(to.with_triggers_disabled(&write::delete_all(&to.mapping.target)) + &to.insert(&work));
             return self.commit(transaction, rows).await;
         }
-        // The size bounds the log that one batch holds.
-        let limit = self.request.batch_rows.map_or(Limit::NONE, |rows| Limit::of(rows, 256 << 20));
+        let limit = self.request.batch_rows.map_or(Limit::NONE, |rows| Limit::of(rows, BATCH_BYTES));
         let locking = if rows_before == 0 { Locking::Table } else { Locking::Rows };
         while feed.has_more().await? || !self.creation.is_empty() {
             let creation = std::mem::take(&mut self.creation);
@@ -213,20 +240,20 @@ impl Pump<'_> {
         Ok(())
     }
 
-    /// Says how many rows are committed. If a commit went unanswered, the table's size tells.
-    async fn settle(&mut self, rows_before: u64) -> String {
+    /// Says how many rows are committed. If a commit went unanswered, the table's size shows whether it took effect.
+    async fn describe_committed(&mut self, rows_before: u64) -> String {
         if let Some(batch) = self.in_doubt {
-            let without = rows_before + self.committed.inserted;
-            let with = if self.request.truncate { batch } else { without + batch };
+            let without_batch = rows_before + self.committed.inserted;
+            let with_batch = if self.request.truncate { batch } else { without_batch + batch };
             match count(self.job, &self.target).await {
-                Ok(rows) if rows == with && with != without => {
+                Ok(rows) if rows == with_batch && with_batch != without_batch => {
                     self.committed += Counts {
                         inserted: batch,
                         updated: 0,
                         deleted: if self.request.truncate { rows_before } else { 0 },
                     };
                 }
-                Ok(rows) if rows == without && with != without => {}
+                Ok(rows) if rows == without_batch && with_batch != without_batch => {}
                 _ => {
                     return format!(
                         "{} rows were committed, and the server did not say whether {batch} more were",
