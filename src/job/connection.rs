@@ -26,9 +26,10 @@ pub struct Endpoint {
     pub login: Login,
     pub encryption: Encryption,
     pub trust_any_certificate: bool,
-    /// This holds the server's own certificate, or the CA that signed it.
+    /// The file holds the server's own certificate, or the CA that signed it.
     pub certificate_file: Option<PathBuf>,
     pub name_in_certificate: Option<String>,
+    /// The connection string has `ApplicationIntent=ReadOnly`.
     pub read_only: bool,
     pub application: String,
     pub workstation: Option<String>,
@@ -48,7 +49,7 @@ pub enum Encryption {
 /// The largest packet that fits one TLS record.
 const MAX_PACKET: u32 = 16_383;
 
-/// For suggestions.
+/// These keys are suggested in place of a misspelt one.
 const COMMON_KEYS: [&str; 18] = [
     "Server",
     "Data Source",
@@ -79,17 +80,40 @@ impl FromStr for Endpoint {
 }
 
 impl Endpoint {
-    /// `database` stands in for a `Database` that is missing.
-    pub(super) fn parse(text: &str, database: &str) -> Result<Self, String> {
+    /// `default_database` is used if the string has no `Database`.
+    pub(super) fn parse(text: &str, default_database: &str) -> Result<Self, String> {
         let variables = |name: &str| std::env::var(name).ok();
-        let endpoint = resolve(text, &variables).and_then(|pairs| Self::from_pairs(pairs, database, &variables));
+        let endpoint =
+            resolve(text, &variables).and_then(|pairs| Self::from_pairs(pairs, default_database, &variables));
         endpoint.map_err(|why| format!("connection string: {why}"))
     }
 
-    fn from_pairs(pairs: Vec<Pair>, database: &str, variables: Variables) -> Result<Self, String> {
-        let mut endpoint = Self {
+    fn from_pairs(pairs: Vec<Pair>, default_database: &str, variables: Variables) -> Result<Self, String> {
+        let mut builder = EndpointBuilder::new(default_database);
+        let mut previous = None;
+        for pair in &pairs {
+            builder.set(pair, previous)?;
+            previous = Some(pair);
+        }
+        builder.finish(variables)
+    }
+}
+
+/// Collects the keys of a connection string. They come in any order, so those that depend on others wait for `finish`.
+struct EndpointBuilder {
+    endpoint: Endpoint,
+    login_keys: LoginKeys,
+    /// An instance or a port that has a key of its own overrides the one in `Server`.
+    instance: Option<String>,
+    port: Option<u16>,
+}
+
+impl EndpointBuilder {
+    fn new(default_database: &str) -> Self {
+        let endpoint = Endpoint {
             address: Address::default(),
-            database: database.to_owned(),
+            database: default_database.to_owned(),
+            // This is a placeholder, which `finish` replaces.
             login: Login::EntraToken(SecretString::default()),
             encryption: Encryption::Mandatory,
             trust_any_certificate: false,
@@ -101,107 +125,127 @@ impl Endpoint {
             connect_timeout: Duration::from_secs(15),
             packet_size: 16_000,
         };
-        let mut keys = LoginKeys::default();
-        let mut instance = None;
-        let mut port = None;
-        let mut previous = None;
-        for pair in &pairs {
-            let Pair { key, value } = pair;
-            let word = value.to_lowercase().replace(' ', "");
-            let stated = Some(value.clone()).filter(|value| !value.is_empty());
-            let bad = |expected: &str| format!("`{key}` takes {expected}");
-            let flag = || match word.as_str() {
-                "true" | "yes" | "sspi" => Ok(true),
-                "false" | "no" | "" => Ok(false),
-                _ => Err(bad("true or false")),
-            };
-            match pair.name().as_str() {
-                "server" | "servername" | "datasource" | "address" | "addr" | "networkaddress" => {
-                    endpoint.address = value.parse()?
-                }
-                "instancename" => instance = Address::instance_named(value)?,
-                "port" | "portnumber" => port = Some(value.parse().map_err(|_| bad("a port number"))?),
-                "database" | "databasename" | "initialcatalog" => endpoint.database = value.clone(),
-                "userid" | "uid" | "user" | "username" | "msiclientid" => keys.user = stated,
-                "password" | "pwd" => keys.password = Some(value.as_str().into()),
-                "accesstoken" => keys.token = stated.map(|token| token.trim().into()),
-                "integratedsecurity" | "trustedconnection" => keys.integrated = flag()?,
-                "authentication" => keys.entra = Entra::named(&word)?,
-                "tenantid" => keys.tenant = stated,
-                "encrypt" | "useencryptionfordata" => {
-                    endpoint.encryption = match word.as_str() {
-                        "true" | "yes" | "mandatory" => Encryption::Mandatory,
-                        "false" | "no" | "optional" => Encryption::Optional,
-                        "strict" => Encryption::Strict,
-                        _ => return Err(bad("Mandatory, Optional, Strict, true or false")),
-                    }
-                }
-                "trustservercertificate" => endpoint.trust_any_certificate = flag()?,
-                "servercertificate" | "trustservercertificateca" => {
-                    endpoint.certificate_file = stated.map(PathBuf::from)
-                }
-                "hostnameincertificate" => endpoint.name_in_certificate = stated,
-                "applicationintent" if matches!(word.as_str(), "readonly" | "readwrite") => {
-                    endpoint.read_only = word == "readonly"
-                }
-                "applicationintent" => return Err(bad("ReadOnly or ReadWrite")),
-                "applicationname" | "app" => endpoint.application = value.clone(),
-                "workstationid" | "wsid" => endpoint.workstation = stated,
-                "connecttimeout" | "connectiontimeout" | "timeout" | "logintimeout" => {
-                    let seconds: u32 = value.parse().map_err(|_| bad("a number of seconds"))?;
-                    // Zero means no limit to other drivers, but a scheduled job has to end.
-                    endpoint.connect_timeout = Duration::from_secs(if seconds == 0 { 600 } else { seconds.into() });
-                }
-                "packetsize" => {
-                    endpoint.packet_size =
-                        value.parse::<u32>().map_err(|_| bad("a number of bytes"))?.clamp(512, MAX_PACKET)
-                }
-                name => match other_drivers::judge(name, &word) {
-                    Verdict::Harmless => {}
-                    Verdict::Refused(way_out) => return Err(format!("`{key}` is not supported; {way_out}")),
-                    Verdict::Unknown => return Err(unknown(key, previous)),
-                },
+        Self { endpoint, login_keys: LoginKeys::default(), instance: None, port: None }
+    }
+
+    /// `previous` is the pair before this one, by which a message says where an unknown key stands.
+    fn set(&mut self, pair: &Pair, previous: Option<&Pair>) -> Result<(), String> {
+        let Self { endpoint, login_keys, instance, port } = self;
+        let Pair { key, value } = pair;
+        let word = pair.word();
+        let non_empty = if value.is_empty() { None } else { Some(value.clone()) };
+        match pair.name().as_str() {
+            "server" | "servername" | "datasource" | "address" | "addr" | "networkaddress" => {
+                endpoint.address = value.parse()?
             }
-            previous = Some(pair);
+            "instancename" => *instance = Address::instance_named(value)?,
+            "port" | "portnumber" => *port = Some(value.parse().map_err(|_| bad_value(key, "a port number"))?),
+            "database" | "databasename" | "initialcatalog" => endpoint.database = value.clone(),
+            "userid" | "uid" | "user" | "username" | "msiclientid" => login_keys.user = non_empty,
+            "password" | "pwd" => login_keys.password = Some(value.as_str().into()),
+            "accesstoken" => login_keys.token = non_empty.map(|token| token.trim().into()),
+            "integratedsecurity" | "trustedconnection" => login_keys.integrated = parse_flag(pair)?,
+            "authentication" => login_keys.entra = Entra::named(&word)?,
+            "tenantid" => login_keys.tenant = non_empty,
+            "encrypt" | "useencryptionfordata" => endpoint.encryption = parse_encryption(pair)?,
+            "trustservercertificate" => endpoint.trust_any_certificate = parse_flag(pair)?,
+            "servercertificate" | "trustservercertificateca" => {
+                endpoint.certificate_file = non_empty.map(PathBuf::from)
+            }
+            "hostnameincertificate" => endpoint.name_in_certificate = non_empty,
+            "applicationintent" => match word.as_str() {
+                "readonly" => endpoint.read_only = true,
+                "readwrite" => endpoint.read_only = false,
+                _ => return Err(bad_value(key, "ReadOnly or ReadWrite")),
+            },
+            "applicationname" | "app" => endpoint.application = value.clone(),
+            "workstationid" | "wsid" => endpoint.workstation = non_empty,
+            "connecttimeout" | "connectiontimeout" | "timeout" | "logintimeout" => {
+                let seconds: u32 = value.parse().map_err(|_| bad_value(key, "a number of seconds"))?;
+                // Zero means no limit to other drivers, but a scheduled job has to end.
+                endpoint.connect_timeout = Duration::from_secs(if seconds == 0 { 600 } else { seconds.into() });
+            }
+            "packetsize" => {
+                let bytes: u32 = value.parse().map_err(|_| bad_value(key, "a number of bytes"))?;
+                endpoint.packet_size = bytes.clamp(512, MAX_PACKET);
+            }
+            name => match other_drivers::judge(name, &word) {
+                Verdict::Harmless => {}
+                Verdict::Refused(remedy) => return Err(format!("`{key}` is not supported; {remedy}")),
+                Verdict::Unknown => return Err(unknown_key(key, previous)),
+            },
         }
-        endpoint.address.port = port.or(endpoint.address.port);
-        endpoint.address.instance = instance.or(endpoint.address.instance);
+        Ok(())
+    }
+
+    fn finish(self, variables: Variables) -> Result<Endpoint, String> {
+        let mut endpoint = self.endpoint;
+        endpoint.address.port = self.port.or(endpoint.address.port);
+        endpoint.address.instance = self.instance.or(endpoint.address.instance);
         endpoint.name_in_certificate =
             endpoint.name_in_certificate.and_then(|name| without_wildcard(name, &endpoint.address.host));
-        endpoint.login = keys.login(variables)?;
+        endpoint.login = self.login_keys.login(variables)?;
         // Whoever receives a token can use it on every database that its identity may reach.
         if endpoint.login.sends_token() && endpoint.encryption == Encryption::Optional {
             endpoint.encryption = Encryption::Mandatory;
         }
-        match &endpoint {
-            e if e.address.host.is_empty() => Err("`Server` is missing".to_owned()),
-            e if e.database.is_empty() => Err("`Database` is missing".to_owned()),
-            e if e.trust_any_certificate && e.certificate_file.is_some() && e.encryption != Encryption::Strict => {
-                Err("TrustServerCertificate=true would skip the check against `ServerCertificate`; keep one of them"
-                    .to_owned())
-            }
-            _ => Ok(endpoint),
+
+        if endpoint.address.host.is_empty() {
+            return Err("`Server` is missing".to_owned());
         }
+        if endpoint.database.is_empty() {
+            return Err("`Database` is missing".to_owned());
+        }
+        let skips_certificate_check = endpoint.trust_any_certificate && endpoint.encryption != Encryption::Strict;
+        if skips_certificate_check && endpoint.certificate_file.is_some() {
+            let why = "TrustServerCertificate=true would skip the check against `ServerCertificate`; keep one of them";
+            return Err(why.to_owned());
+        }
+        Ok(endpoint)
     }
 }
 
-/// Azure's JDBC URLs expect `*.database.windows.net`. Where the host is such a name, it needs no other, and
-/// the server that a redirect leads to is then checked against its own.
-fn without_wildcard(name: String, host: &str) -> Option<String> {
-    let Some(domain) = name.strip_prefix("*.") else { return Some(name) };
-    let name = format!("{}.{domain}", host.split('.').next().unwrap_or_default());
-    (!name.eq_ignore_ascii_case(host)).then_some(name)
+fn parse_flag(pair: &Pair) -> Result<bool, String> {
+    match pair.word().as_str() {
+        "true" | "yes" | "sspi" => Ok(true),
+        "false" | "no" | "" => Ok(false),
+        _ => Err(bad_value(&pair.key, "true or false")),
+    }
 }
 
-/// The key is known by its place and never quoted, since it may be a piece of a password.
-fn unknown(key: &str, previous: Option<&Pair>) -> String {
+fn parse_encryption(pair: &Pair) -> Result<Encryption, String> {
+    match pair.word().as_str() {
+        "true" | "yes" | "mandatory" => Ok(Encryption::Mandatory),
+        "false" | "no" | "optional" => Ok(Encryption::Optional),
+        "strict" => Ok(Encryption::Strict),
+        _ => Err(bad_value(&pair.key, "Mandatory, Optional, Strict, true or false")),
+    }
+}
+
+fn bad_value(key: &str, expected: &str) -> String {
+    format!("`{key}` takes {expected}")
+}
+
+/// Azure's JDBC URLs give the name in the certificate as `*.database.windows.net`. The first label of the host takes
+/// the place of the `*`. If the result is the host itself, no name is returned, so that a server to which the login is
+/// redirected is checked against its own name.
+fn without_wildcard(name: String, host: &str) -> Option<String> {
+    let Some(domain) = name.strip_prefix("*.") else { return Some(name) };
+    let first_label = host.split('.').next().unwrap_or_default();
+    let name = format!("{first_label}.{domain}");
+    if name.eq_ignore_ascii_case(host) { None } else { Some(name) }
+}
+
+/// The message says where the key stands and never quotes it, since the key may be a piece of a password.
+fn unknown_key(key: &str, previous: Option<&Pair>) -> String {
     let place = previous.map_or("the first key".to_owned(), |pair| format!("the key after `{}`", pair.key));
-    match suggest(key, COMMON_KEYS) {
-        hint if !hint.is_empty() => format!("{place} is unknown{hint}"),
-        _ if previous.is_some_and(Pair::is_secret) => {
-            format!("{place} is unknown; remove it, or put a password that holds `;` in {{braces}}")
-        }
-        _ => format!("{place} is unknown; the form is Server=host,1433;Database=name;User Id=login;Password=..."),
+    let hint = suggest(key, COMMON_KEYS);
+    if !hint.is_empty() {
+        format!("{place} is unknown{hint}")
+    } else if previous.is_some_and(Pair::is_secret) {
+        format!("{place} is unknown; remove it, or put a password that holds `;` in {{braces}}")
+    } else {
+        format!("{place} is unknown; the form is Server=host,1433;Database=name;User Id=login;Password=...")
     }
 }
 

@@ -35,12 +35,12 @@ impl Databases {
         self.except.iter().filter(|name| !is_wild(name))
     }
 
-    /// Says whether a command line means this one of the `known` databases. A database's own name means that database
-    /// alone, even if it holds a wildcard, so that a command in a message touches no other.
+    /// Says whether a command line means this one of the `known` databases. The exact name of a database means that
+    /// database alone, even if the name holds a wildcard. So a command that a message advises touches no other.
     pub fn picks(&self, database: &str, known: &[String]) -> bool {
         self.names.iter().any(|wanted| {
-            let is_own_name = || known.iter().any(|name| same_name(name, wanted));
-            same_name(wanted, database) || matches(wanted, database) && !is_own_name()
+            let is_exact_name = || known.iter().any(|name| same_name(name, wanted));
+            same_name(wanted, database) || (matches(wanted, database) && !is_exact_name())
         })
     }
 
@@ -50,9 +50,10 @@ impl Databases {
     }
 
     pub fn summary(&self) -> String {
-        match self.names.as_slice() {
-            [first, _, _, _, ..] => format!("{first} and {} more", self.names.len() - 1),
-            names => names.join(", "),
+        if self.names.len() > 3 {
+            format!("{} and {} more", self.names[0], self.names.len() - 1)
+        } else {
+            self.names.join(", ")
         }
     }
 
@@ -61,15 +62,18 @@ impl Databases {
         self.names.iter().filter(|name| !is_wild(name) && self.covers(name))
     }
 
-    /// Says whether one of the databases turns `template` into `value`.
+    /// Says whether `template` becomes `value` when the name of one of the databases is put in for `{database}`.
+    /// Letter case and trailing spaces do not count.
     pub fn could_write(&self, template: &str, value: &str) -> bool {
-        let pieces = template.split(DATABASE).collect::<Vec<_>>();
-        let value = value.trim_end().chars().collect::<Vec<_>>();
-        let fixed = pieces.concat().trim_end().chars().count();
-        let length = value.len().saturating_sub(fixed) / (pieces.len() - 1).max(1);
-        let database: String = value.iter().skip(pieces[0].chars().count()).take(length).collect();
-        self.covers(&database)
-            && pieces.join(&database).trim_end().to_lowercase() == String::from_iter(value).to_lowercase()
+        let value = value.trim_end();
+        let fixed_pieces = template.split(DATABASE).collect::<Vec<_>>();
+        let placeholders = fixed_pieces.len() - 1;
+        // Each placeholder stands for the same name, so the lengths leave only one name that can fit.
+        let fixed_length = fixed_pieces.concat().trim_end().chars().count();
+        let name_length = value.chars().count().saturating_sub(fixed_length) / placeholders.max(1);
+        let name_start = fixed_pieces[0].chars().count();
+        let database: String = value.chars().skip(name_start).take(name_length).collect();
+        self.covers(&database) && fixed_pieces.join(&database).trim_end().to_lowercase() == value.to_lowercase()
     }
 }
 

@@ -1,58 +1,21 @@
-//! The job file as a whole.
+//! Reads a job file, and checks it as a whole.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io::Read, path::Path};
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Databases, Endpoint, Invalid, Limits, Pattern, Settings,
+    Databases, Endpoint, Entry, Invalid, Job, Limits, Settings,
+    deserialize::{names, parsed},
     limits::{Rate, Share, TimeLimit, Within},
     mistakes::{self, Mistake},
-    settings::{names, parsed},
 };
 use crate::sql::{ObjectName, PauseCondition};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
-/// A `Job<()>` is one without its source, for a command that needs only the target and its variables.
-#[derive(Debug, Clone)]
-pub struct Job<Source = Endpoint> {
-    /// This is the job file's full path. `copy` and `init` can do without one.
-    pub file: Option<PathBuf>,
-    pub source: Source,
-    pub databases: Option<Databases>,
-    /// The command line may name some of them.
-    pub only_databases: Option<Databases>,
-    /// This is the one database that is read. It is `None` for all of `databases`, and without a source.
-    pub database: Option<String>,
-    pub target: Endpoint,
-    pub control_table: ObjectName,
-    pub limits: Limits,
-    /// All reads of the source in a run see one moment.
-    pub snapshot: bool,
-    pub pause_when: Option<PauseCondition>,
-    pub defaults: Settings,
-    pub entries: Vec<Entry>,
-}
-
-/// One `[[table]]`.
-#[derive(Debug, Clone)]
-pub struct Entry {
-    pub name: Pattern,
-    pub settings: Settings,
-}
-
-impl Entry {
-    fn covers(&self, table: &ObjectName) -> bool {
-        self.name.matches(table) && !self.settings.except.iter().any(|pattern| pattern.matches(table))
-    }
-}
-
+/// The job file as it is written. A `Spanned` value knows where it stands, so that a message can give its line.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RawJob {
@@ -83,6 +46,7 @@ struct RawSource {
 #[serde(transparent)]
 struct Names(#[serde(deserialize_with = "names")] Vec<String>);
 
+/// The section `[job]`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct RawOptions {
@@ -114,17 +78,19 @@ struct RawOptions {
 
 /// Reads a file that a person wrote: UTF-8, or UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String, Invalid> {
-    let bad = |why: &dyn std::fmt::Display| Invalid(format!("cannot read {}: {why}", path.display()));
+    let unreadable = |why: &dyn std::fmt::Display| Invalid(format!("cannot read {}: {why}", path.display()));
+    let file = File::open(path).map_err(|error| unreadable(&error))?;
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(|e| bad(&e))?;
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(bad(&"it is larger than the limit of 4 MiB"));
+        return Err(unreadable(&"it is larger than the limit of 4 MiB"));
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    match malformed || text.contains('\0') {
-        true => Err(bad(&"its encoding is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8")),
-        false => Ok(text.into_owned()),
+    // `decode` switches to UTF-16 if it finds a byte order mark. UTF-16 without one shows itself by its zero bytes.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed || text.contains('\0') {
+        return Err(unreadable(&"its encoding is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8"));
     }
+    Ok(text.into_owned())
 }
 
 impl Job {
@@ -133,24 +99,21 @@ impl Job {
     }
 
     pub fn parse(text: &str) -> Result<Self, Invalid> {
-        let job = read(text).and_then(|mut raw| {
-            for settings in raw.defaults.iter_mut().chain(&mut raw.table) {
-                let at = settings.span().start;
-                settings.get_mut().constants.expand_variables().map_err(|why| Mistake(at, why))?;
-            }
-            let RawSource { connection, databases, .. } = &raw.source;
-            let source = Endpoint::parse(connection.get_ref(), if databases.is_some() { "master" } else { "" });
-            let source = source.map_err(|why| Mistake(connection.span().start, why))?;
-            let database = databases.is_none().then(|| source.database.clone());
-            Ok(Self { database, ..Self::validate(source, raw)? })
-        });
-        job.map_err(|mistake| mistake.in_text(text))
+        parse_toml(text).and_then(Self::with_source).map_err(|mistake| mistake.in_text(text))
     }
 
-    /// A job of the command line's `--source`, `--target` and `--databases`, and nothing else.
+    fn with_source(mut raw: RawJob) -> Result<Self, Mistake> {
+        raw.expand_constants()?;
+        let RawSource { connection, databases, .. } = &raw.source;
+        let source = parse_source(connection.get_ref(), databases.is_some())
+            .map_err(|why| Mistake::new(connection.span().start, why))?;
+        let database = if databases.is_some() { None } else { Some(source.database.clone()) };
+        Ok(Self { database, ..Self::validate(source, raw)? })
+    }
+
+    /// Makes a job from the command line's `--source`, `--target` and `--databases`, and nothing else.
     pub fn between_strings(source: &str, target: &str, databases: Option<Databases>) -> Result<Self, Invalid> {
-        let source = Endpoint::parse(source, if databases.is_some() { "master" } else { "" });
-        let source = source.map_err(|why| Invalid(format!("--source: {why}")))?;
+        let source = parse_source(source, databases.is_some()).map_err(|why| Invalid(format!("--source: {why}")))?;
         let target = target.parse().map_err(|why| Invalid(format!("--target: {why}")))?;
         Ok(Self { databases, ..Self::between(source, target) })
     }
@@ -158,7 +121,11 @@ impl Job {
 
 impl Job<()> {
     pub fn load_without_source(path: &Path) -> Result<Self, Invalid> {
-        load(path, |text| read(text).and_then(|raw| Self::validate((), raw)).map_err(|mistake| mistake.in_text(text)))
+        load(path, Self::parse_without_source)
+    }
+
+    fn parse_without_source(text: &str) -> Result<Self, Invalid> {
+        parse_toml(text).and_then(|raw| Self::validate((), raw)).map_err(|mistake| mistake.in_text(text))
     }
 }
 
@@ -173,114 +140,114 @@ fn load<Source>(path: &Path, parse: impl Fn(&str) -> Result<Job<Source>, Invalid
     Ok(Job { file: std::path::absolute(path).ok(), ..job })
 }
 
-fn read(text: &str) -> Result<RawJob, Mistake> {
-    let raw = toml::from_str(text).map_err(|error| mistakes::explain(text, &error));
-    mistakes::refuse_stray_variables(text).and(raw)
+fn parse_toml(text: &str) -> Result<RawJob, Mistake> {
+    mistakes::refuse_stray_variables(text)?;
+    toml::from_str(text).map_err(|error| mistakes::explain(text, &error))
+}
+
+/// In a job with `databases`, the source's connection string need not name a database.
+fn parse_source(connection: &str, has_databases: bool) -> Result<Endpoint, String> {
+    let default_database = if has_databases { "master" } else { "" };
+    Endpoint::parse(connection, default_database)
+}
+
+impl RawJob {
+    /// Replaces each `${NAME}` in the constants of `[defaults]` and of each `[[table]]`.
+    fn expand_constants(&mut self) -> Result<(), Mistake> {
+        for settings in self.defaults.iter_mut().chain(&mut self.table) {
+            let at = settings.span().start;
+            settings.get_mut().constants.expand_variables().map_err(|why| Mistake::new(at, why))?;
+        }
+        Ok(())
+    }
 }
 
 impl RawEndpoint {
     fn endpoint(&self) -> Result<Endpoint, Mistake> {
-        self.connection.get_ref().parse().map_err(|why| Mistake(self.connection.span().start, why))
+        self.connection.get_ref().parse::<Endpoint>().map_err(|why| Mistake::new(self.connection.span().start, why))
+    }
+}
+
+impl RawOptions {
+    fn into_limits(self) -> Limits {
+        let default = Limits::default();
+        Limits {
+            workers: self.workers.map_or(default.workers, |n| n.0),
+            batch_rows: self.batch_rows.map(|n| n.0),
+            retries: self.retries.map_or(default.retries, |n| n.0),
+            timeout: self.timeout.map_or(default.timeout, |limit| limit.0),
+            max_time: self.max_time.map(|limit| limit.0),
+            max_read_rate: self.max_read_rate.map(|rate| rate.0),
+            max_busy: self.max_busy.map(|share| share.0),
+            max_dop: self.max_dop.map_or(default.max_dop, |n| n.0),
+            log_retention: self.log_retention.map(|limit| limit.0),
+            round: None,
+            history_retention: self.history_retention.map(|limit| limit.0),
+        }
     }
 }
 
 impl<Source> Job<Source> {
-    /// Returns the settings of a source table, or `None` if the job does not cover it.
-    pub fn settings_of(&self, table: &ObjectName) -> Option<Settings> {
-        let mut entries = self.entries.iter().filter(|entry| entry.covers(table)).peekable();
-        let mut settings = (self.entries.is_empty() || entries.peek().is_some()).then(|| self.defaults.clone())?;
-        entries.for_each(|entry| settings.refine(&entry.settings));
-        Some(settings)
-    }
-
-    /// Says whether `[defaults]` or any `[[table]]` passes a test.
-    pub fn anywhere(&self, test: impl Fn(&Settings) -> bool) -> bool {
-        test(&self.defaults) || self.entries.iter().any(|entry| test(&entry.settings))
-    }
-
-    /// Lists the names in the entries' `except` that are no patterns.
-    pub fn excepted_tables(&self) -> impl Iterator<Item = &Pattern> {
-        self.entries.iter().flat_map(|entry| &entry.settings.except).filter(|name| !name.is_wild())
-    }
-
-    pub fn marks_loads(&self) -> bool {
-        self.anywhere(|settings| settings.load_column().is_some())
-    }
-
-    fn between(source: Source, target: Endpoint) -> Self {
-        let control_table = ObjectName::new("dbo", "Processing");
-        Self {
-            file: None,
-            source,
-            databases: None,
-            only_databases: None,
-            database: None,
-            target,
-            control_table,
-            limits: Limits::default(),
-            snapshot: false,
-            pause_when: None,
-            defaults: Settings::default(),
-            entries: Vec::new(),
-        }
-    }
-
     fn validate(source: Source, raw: RawJob) -> Result<Self, Mistake> {
         let mut job = Self::between(source, raw.target.endpoint()?);
-        let options = raw.job;
-        let usual = job.limits;
-        job.control_table = options.control_table.unwrap_or(job.control_table);
-        (job.snapshot, job.pause_when) = (options.snapshot, options.pause_when);
-        job.limits = Limits {
-            // A snapshot belongs to one connection, which cannot serve two tables at once.
-            workers: if options.snapshot && raw.source.databases.is_none() {
-                1
-            } else {
-                options.workers.map_or(usual.workers, |n| n.0)
-            },
-            batch_rows: options.batch_rows.map(|n| n.0),
-            retries: options.retries.map_or(usual.retries, |n| n.0),
-            timeout: options.timeout.map_or(usual.timeout, |limit| limit.0),
-            max_time: options.max_time.map(|limit| limit.0),
-            max_read_rate: options.max_read_rate.map(|rate| rate.0),
-            max_busy: options.max_busy.map(|share| share.0),
-            max_dop: options.max_dop.map_or(usual.max_dop, |n| n.0),
-            log_retention: options.log_retention.map(|limit| limit.0),
-            round: None,
-            history_retention: options.history_retention.map(|limit| limit.0),
-        };
+        let mut options = raw.job;
+        if let Some(control_table) = options.control_table.take() {
+            job.control_table = control_table;
+        }
+        job.snapshot = options.snapshot;
+        job.pause_when = options.pause_when.take();
+        job.limits = options.into_limits();
+        // A snapshot belongs to one connection, which cannot serve two tables at once.
+        if job.snapshot && raw.source.databases.is_none() {
+            job.limits.workers = 1;
+        }
         if let Some(defaults) = raw.defaults {
-            let at = defaults.span().start;
-            job.defaults = defaults.into_inner();
-            if job.defaults.name.is_some() || !job.defaults.except.is_empty() {
-                return Err(Mistake(at, "`name` and `except` belong in a [[table]], not in [defaults]".to_owned()));
-            }
+            job.defaults = validate_defaults(defaults)?;
         }
-        let places = raw.table.iter().map(|table| table.span().start).collect::<Vec<_>>();
+        let entry_starts = raw.table.iter().map(|table| table.span().start).collect::<Vec<_>>();
         for table in raw.table {
-            let at = table.span().start;
-            let mut settings = table.into_inner();
-            let name = settings.name.take().ok_or_else(|| Mistake(at, "this [[table]] needs a `name`".to_owned()))?;
-            job.entries.push(Entry { name, settings });
+            job.entries.push(validate_entry(table)?);
         }
-        let except = raw.source.except.map(|names| (names.span().start, names.into_inner().0));
-        let Some(names) = raw.source.databases else {
-            return except
-                .map_or(Ok(job), |(at, _)| Err(Mistake(at, "`except` under [source] needs `databases`".to_owned())));
-        };
-        if names.get_ref().0.is_empty() || job.entries.is_empty() {
-            let why = "`databases` needs a name or a pattern, as in [\"Shop_*\"], and the job a [[table]]";
-            return Err(Mistake(names.span().start, why.to_owned()));
-        }
-        for (entry, at) in job.entries.iter().zip(places) {
-            job.settings_of(&entry.name.0)
-                .iter()
-                .try_for_each(Settings::keeps_databases_apart)
-                .map_err(|why| Mistake(at, why))?;
-        }
-        job.databases = Some(Databases { names: names.into_inner().0, except: except.unwrap_or_default().1 });
+        job.databases = job.validate_databases(raw.source, &entry_starts)?;
         Ok(job)
     }
+
+    /// `entry_starts` has the byte of the file at which each of the job's entries begins.
+    fn validate_databases(&self, source: RawSource, entry_starts: &[usize]) -> Result<Option<Databases>, Mistake> {
+        let Some(names) = source.databases else {
+            return match source.except {
+                Some(except) => Err(Mistake::new(except.span().start, "`except` under [source] needs `databases`")),
+                None => Ok(None),
+            };
+        };
+        if names.get_ref().0.is_empty() || self.entries.is_empty() {
+            let why = "`databases` needs a name or a pattern, as in [\"Shop_*\"], and the job a [[table]]";
+            return Err(Mistake::new(names.span().start, why));
+        }
+        for (entry, &at) in self.entries.iter().zip(entry_starts) {
+            if let Some(settings) = self.settings_of(&entry.name.0) {
+                settings.keeps_databases_apart().map_err(|why| Mistake::new(at, why))?;
+            }
+        }
+        let except = source.except.map_or_else(Vec::new, |except| except.into_inner().0);
+        Ok(Some(Databases { names: names.into_inner().0, except }))
+    }
+}
+
+fn validate_defaults(defaults: Spanned<Settings>) -> Result<Settings, Mistake> {
+    let at = defaults.span().start;
+    let defaults = defaults.into_inner();
+    if defaults.name.is_some() || !defaults.except.is_empty() {
+        return Err(Mistake::new(at, "`name` and `except` belong in a [[table]], not in [defaults]"));
+    }
+    Ok(defaults)
+}
+
+fn validate_entry(table: Spanned<Settings>) -> Result<Entry, Mistake> {
+    let at = table.span().start;
+    let mut settings = table.into_inner();
+    let name = settings.name.take().ok_or_else(|| Mistake::new(at, "this [[table]] needs a `name`"))?;
+    Ok(Entry { name, settings })
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub struct Limits {
     pub max_read_rate: Option<u64>,
     /// This is the share of the time in which a connection may have a statement running on the source.
     pub max_busy: Option<f64>,
-    /// With 0, the source decides.
+    /// This is the `MAXDOP` of the statements on the source. With 0, the source decides.
     pub max_dop: usize,
     pub log_retention: Option<Duration>,
     pub history_retention: Option<Duration>,
@@ -27,13 +27,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        // The pauses of eight retries add up to over a minute, which an Azure failover may take.
-        let timeout = Duration::from_secs(3600);
         Self {
             workers: 4,
             batch_rows: None,
+            // The pauses of eight retries add up to over a minute, which an Azure failover may take.
             retries: 8,
-            timeout,
+            timeout: Duration::from_secs(3600),
             max_time: None,
             max_read_rate: None,
             max_busy: None,
@@ -90,7 +89,7 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // A network's speed is given in bits, and would be taken for eight times as much.
+        // The `B` has to be a capital. `100Mb/s` means bits, and would be read as bytes, which is eight times as much.
         let size = text.strip_suffix("/s").filter(|size| size.trim_end().ends_with('B'));
         let bytes = size.and_then(|size| size.trim().parse::<bytesize::ByteSize>().ok()).map(|size| size.as_u64());
         bytes

@@ -1,7 +1,9 @@
-//! TOML to a validated job. No I/O beyond reading it.
+//! Turns a job file into a validated job. It reads that file and environment variables, and does no other I/O.
 
 mod connection;
 mod databases;
+mod definition;
+mod deserialize;
 mod file;
 mod limits;
 mod mistakes;
@@ -10,16 +12,18 @@ mod pattern;
 mod per_database;
 mod settings;
 mod shaping;
+mod values;
 
 pub use connection::{Address, Encryption, Endpoint, Login};
 pub use databases::Databases;
-pub use file::{Entry, Job, read_text};
+pub use definition::{Entry, Job};
+pub use file::read_text;
 pub use limits::{Limits, TimeLimit};
 pub use pairs::hide_secrets;
 pub use pattern::{DATABASE, Pattern, suggest};
-pub use settings::{Clock, Deletes, Indexes, MaxDelete, Mode, Period, Restored, Settings, Storage, Tail, Triggers};
-
+pub use settings::{Deletes, Indexes, Mode, Restored, Settings, Storage, Triggers};
 pub use shaping::Constant;
+pub use values::{Clock, MaxDelete, Period, Tail};
 
 /// Bad arguments or a bad job file. Nothing was touched.
 #[derive(Debug, thiserror::Error)]

@@ -2,17 +2,21 @@
 //!
 //! Variables are replaced after the string is split, so a secret may hold any character.
 
-use itertools::Itertools;
-
 pub(super) struct Pair {
+    /// The key is empty for a `${VAR}` that stands alone.
     pub key: String,
     pub value: String,
 }
 
 impl Pair {
-    /// The key without letter case, spaces and underscores, in which drivers differ.
+    /// Returns the key in lower case and without spaces and underscores, since drivers differ in those.
     pub fn name(&self) -> String {
         self.key.to_lowercase().replace([' ', '_'], "")
+    }
+
+    /// Returns the value in lower case and without spaces, for a key that takes one of some fixed words.
+    pub fn word(&self) -> String {
+        self.value.to_lowercase().replace(' ', "")
     }
 
     pub fn is_secret(&self) -> bool {
@@ -20,9 +24,10 @@ impl Pair {
     }
 }
 
+/// Looks up an environment variable.
 pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The pairs, with variables replaced. A variable that stands alone holds whole pairs.
+/// Returns the pairs, with variables replaced. A variable that stands alone holds whole pairs.
 pub(super) fn resolve(text: &str, variables: Variables) -> Result<Vec<Pair>, String> {
     let mut pairs = Vec::new();
     for Pair { key, value } in split(text)? {
@@ -32,39 +37,54 @@ pub(super) fn resolve(text: &str, variables: Variables) -> Result<Vec<Pair>, Str
                 .to_owned());
         }
         let value = expand(&value, variables)?;
-        match key.is_empty() {
-            true => pairs.extend(split(&value)?),
-            false => pairs.push(Pair { key, value }),
+        if key.is_empty() {
+            pairs.extend(split(&value)?);
+        } else {
+            pairs.push(Pair { key, value });
         }
     }
     Ok(pairs)
 }
 
-/// The connection string with each literal secret replaced by `${variable}`, and whether it had one.
+/// Returns the connection string with each literal secret replaced by `${variable}`, and whether it had such a secret.
 pub fn hide_secrets(text: &str, variable: &str) -> Result<(String, bool), String> {
-    let pairs = split(text)?;
-    let literal = |pair: &Pair| pair.is_secret() && !is_variable(&pair.value);
-    let write = |pair: &Pair| match pair {
-        _ if literal(pair) => format!("{}=${{{variable}}}", pair.key),
-        Pair { key, value } if key.is_empty() => value.clone(),
-        Pair { key, value } if value.contains([';', '"', '\'']) || value.starts_with('{') => {
-            format!("{key}=\"{}\"", value.replace('"', "\"\""))
+    let mut parts = Vec::new();
+    let mut had_secret = false;
+    for pair in split(text)? {
+        let Pair { key, value } = &pair;
+        if pair.is_secret() && !is_variable(value) {
+            had_secret = true;
+            parts.push(format!("{key}=${{{variable}}}"));
+        } else if key.is_empty() {
+            parts.push(value.clone());
+        } else if value.contains([';', '"', '\'']) || value.starts_with('{') {
+            parts.push(format!("{key}=\"{}\"", value.replace('"', "\"\"")));
+        } else {
+            parts.push(format!("{key}={value}"));
         }
-        Pair { key, value } => format!("{key}={value}"),
-    };
-    Ok((pairs.iter().map(write).join(";"), pairs.iter().any(literal)))
+    }
+    Ok((parts.join(";"), had_secret))
 }
 
+/// Says whether the text is one `${VAR}` and nothing else.
 fn is_variable(text: &str) -> bool {
     text.starts_with("${") && text.find('}') == Some(text.len() - 1)
 }
 
+pub(super) fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
 fn split(text: &str) -> Result<Vec<Pair>, String> {
-    let (mut pairs, mut rest, quotes) = match jdbc_server(text) {
+    let mut pairs = Vec::new();
+    let mut rest = text;
+    let mut quotes: &[char] = &['{', '"', '\''];
+    if let Some((server, after_server)) = jdbc_server(text) {
+        pairs.push(server);
+        rest = after_server;
         // To JDBC, a quotation mark is a character like any other.
-        Some((server, rest)) => (vec![server], rest, &['{'][..]),
-        None => (Vec::new(), text, &['{', '"', '\''][..]),
-    };
+        quotes = &['{'];
+    }
     loop {
         rest = rest.trim_start_matches(|c: char| c == ';' || c.is_whitespace());
         if rest.is_empty() {
@@ -99,6 +119,8 @@ fn jdbc_server(text: &str) -> Option<(Pair, &str)> {
     Some((Pair { key: "Server".to_owned(), value }, rest))
 }
 
+/// Returns the value at the start of `text`, without its quotes, and the text that follows it.
+///
 /// ADO.NET quotes with `"` or `'` and ODBC with braces; each doubles its closing mark to escape it.
 fn first_value<'a>(text: &'a str, quotes: &[char]) -> Result<(String, &'a str), String> {
     let close = match text.chars().next().filter(|first| quotes.contains(first)) {
@@ -114,18 +136,21 @@ fn first_value<'a>(text: &'a str, quotes: &[char]) -> Result<(String, &'a str), 
     loop {
         let (piece, after) = rest.split_once(close).ok_or("a quote or brace is left open")?;
         value.push_str(piece);
-        let ends_variable = close == '}' && piece.contains("${");
-        rest = match after.strip_prefix(close) {
-            Some(more) if !ends_variable => more,
-            _ if ends_variable => after,
-            _ if after.trim_start().chars().next().is_none_or(|c| c == ';') => return Ok((value, after)),
-            _ => return Err("a `;` is missing after a quoted value".to_owned()),
-        };
+        if close == '}' && piece.contains("${") {
+            // This brace ends a variable, and not the value.
+            rest = after;
+        } else if let Some(after_doubled_mark) = after.strip_prefix(close) {
+            rest = after_doubled_mark;
+        } else if after.trim_start().chars().next().is_none_or(|c| c == ';') {
+            return Ok((value, after));
+        } else {
+            return Err("a `;` is missing after a quoted value".to_owned());
+        }
         value.push(close);
     }
 }
 
-/// `$${` stands for a literal `${`.
+/// Replaces each `${VAR}`. `$${` stands for a literal `${`.
 pub(super) fn expand(value: &str, variables: Variables) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = value;
@@ -136,10 +161,9 @@ pub(super) fn expand(value: &str, variables: Variables) -> Result<String, String
             rest = after;
             continue;
         }
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
         let (name, after) = after
             .split_once('}')
-            .filter(|(name, _)| is_name(name))
+            .filter(|(name, _)| is_variable_name(name))
             .ok_or("`${` does not start a ${VARIABLE}; write `$${` for the two characters")?;
         expanded += &variables(name).ok_or_else(|| {
             format!("the environment variable {name} is not set; set it for the account that runs the job")

@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use crate::sql::ObjectName;
 
-/// It stands for the source database's name, in `constants`, `target`, `history` and `publish`.
+/// This placeholder stands for the source database's name, in `constants`, `target`, `history` and `publish`.
 pub const DATABASE: &str = "{database}";
 
 /// A name in which `*` stands for any text and `?` for one character.
@@ -24,19 +24,20 @@ impl Pattern {
         part(&self.0.schema, &table.schema) && part(&self.0.name, &table.name)
     }
 
-    /// Returns those of `tables` that a command line means by it. A table's own name means that table alone, even if it
-    /// holds a wildcard, so that a command in a message touches no other.
+    /// Returns those of `tables` that a command line means by this pattern. The exact name of a table means that table
+    /// alone, even if the name holds a wildcard. So a command that a message advises touches no other.
     pub fn pick<'a>(&self, tables: impl Iterator<Item = &'a ObjectName>) -> Vec<&'a ObjectName> {
         let matching = tables.filter(|table| self.matches(table)).collect_vec();
-        let has_own = matching.iter().any(|table| self.0.same_as(table));
-        matching.into_iter().filter(|table| !has_own || self.0.same_as(table)).collect()
+        let is_exact_name = matching.iter().any(|table| self.0.same_as(table));
+        if is_exact_name { matching.into_iter().filter(|table| self.0.same_as(table)).collect() } else { matching }
     }
 
     pub fn names_database(&self) -> bool {
         self.0.schema.contains(DATABASE) || self.0.name.contains(DATABASE)
     }
 
-    /// Makes a target's name, in which each `*` becomes that part of the source's name. What is put in is not looked at again.
+    /// Makes a target's name, in which each `*` becomes that part of the source's name, and `{database}` the database's
+    /// name. A `*` or a `{database}` within those names stays as it is.
     pub fn applied_to(&self, source: &ObjectName, database: &str) -> ObjectName {
         let part = |pattern: &str, name| pattern.split(DATABASE).map(|piece| piece.replace('*', name)).join(database);
         ObjectName::new(part(&self.0.schema, &source.schema), part(&self.0.name, &source.name))
@@ -57,7 +58,7 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// "; did you mean ...?" if a known name is close to the typed one, else nothing.
+/// Returns "; did you mean ...?" if a known name is close to the typed one, and otherwise an empty string.
 pub fn suggest(typed: &str, known: impl IntoIterator<Item = impl ToString>) -> String {
     let typed = typed.to_lowercase();
     let distance = |name: &String| strsim::damerau_levenshtein(&typed, &name.to_lowercase());

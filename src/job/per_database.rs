@@ -6,11 +6,13 @@ use crate::sql::ObjectName;
 impl<Source> Job<Source> {
     /// Keeps a command to the databases that `--database` names.
     pub fn only_in(self, names: Vec<String>) -> Result<Self, Invalid> {
-        match self.databases {
-            _ if names.is_empty() => Ok(self),
-            Some(_) => Ok(Self { only_databases: Some(Databases::of(names)), ..self }),
-            None => Err(Invalid("--database needs a job with `databases` under [source]".to_owned())),
+        if names.is_empty() {
+            return Ok(self);
         }
+        if self.databases.is_none() {
+            return Err(Invalid("--database needs a job with `databases` under [source]".to_owned()));
+        }
+        Ok(Self { only_databases: Some(Databases::of(names)), ..self })
     }
 
     /// Says whether other jobs, or the job's own databases, may write one of its targets at the same time.
@@ -18,9 +20,12 @@ impl<Source> Job<Source> {
         self.anywhere(|settings| !settings.constants.is_empty())
     }
 
-    /// Returns the settings of a table in a database, or `None` if this command is not about it.
+    /// Returns the settings of a table in a database, or `None` if this command is not about that table.
     pub fn covers(&self, database: Option<&str>, table: &ObjectName) -> Option<Settings> {
-        self.settings_of(table).filter(|_| database.is_none_or(|database| self.is_about(database)))
+        if database.is_some_and(|database| !self.is_about(database)) {
+            return None;
+        }
+        self.settings_of(table)
     }
 
     /// Says whether this command is about a database that the job has met. One that `databases` no longer matches is
@@ -32,7 +37,7 @@ impl<Source> Job<Source> {
 }
 
 impl Job {
-    /// The same job for one of its databases.
+    /// Returns the same job for one of its databases.
     pub fn for_database(&self, name: &str, workers: usize) -> Self {
         let mut job = Self { database: Some(name.to_owned()), ..self.clone() };
         job.source.database = name.to_owned();
@@ -56,13 +61,10 @@ impl Settings {
                  target = \"{DATABASE}.*\" for a table each"
             ));
         }
-        match [&self.history, &self.publish]
-            .iter()
-            .flat_map(|name| name.iter().flat_map(|name| &name.0))
-            .all(|name| name.names_database() == per_database)
-        {
-            true => Ok(()),
-            false => Err(format!("{DATABASE} has to stand in all of `target`, `history` and `publish`, or in none")),
+        let mut history_and_view = [self.history_pattern(), self.view_pattern()].into_iter().flatten();
+        if history_and_view.any(|name| name.names_database() != per_database) {
+            return Err(format!("{DATABASE} has to stand in all of `target`, `history` and `publish`, or in none"));
         }
+        Ok(())
     }
 }

@@ -1,16 +1,15 @@
-//! The settings of a table, and how each is written.
-
-use std::{fmt, str::FromStr};
+//! The settings of a table, their defaults, and the words from which some of them choose.
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
 use super::{
     Pattern,
+    deserialize::{column, columns, parsed, patterns, period_or_every_run},
     shaping::{ByColumn, Constant, OrOff, TargetColumn},
     suggest,
+    values::{Audit, Clock, MaxDelete, Period, Tail},
 };
 use crate::sql::{ColumnName, Condition, Expression, Literal, ObjectName};
 
@@ -78,18 +77,19 @@ pub struct Settings {
     pub publish: Option<OrOff<Pattern>>,
     #[serde(deserialize_with = "period_or_every_run")]
     pub every: Option<Period>,
-    /// This is the source's own spelling of its name, for `{database}`.
+    /// This is the name of the source database, as its server spells it. It replaces `{database}`.
     #[serde(skip)]
     pub database: String,
 }
 
 impl Settings {
     /// Takes over what a later entry states. Excluded columns add up, so that refining a table
-    /// never lets out a column that an earlier entry held back. `name`, `except` and `database` stay as they are.
+    /// never copies a column that an earlier entry has excluded. `name`, `except` and `database` stay as they are.
     pub fn refine(&mut self, later: &Self) {
         let earlier = std::mem::take(self);
         let later = later.clone();
-        let excluded = earlier.exclude_columns.into_iter().chain(later.exclude_columns).flatten();
+        let mut excluded = earlier.exclude_columns.unwrap_or_default();
+        excluded.extend(later.exclude_columns.unwrap_or_default());
         // Every field is named, so that a new setting does not compile until it is refined too.
         *self = Self {
             name: earlier.name,
@@ -107,7 +107,7 @@ impl Settings {
             audit: later.audit.or(earlier.audit),
             restored: later.restored.or(earlier.restored),
             create: later.create.or(earlier.create),
-            exclude_columns: Some(excluded.collect()),
+            exclude_columns: Some(excluded),
             filter: later.filter.or(earlier.filter),
             triggers: later.triggers.or(earlier.triggers),
             as_seen: later.as_seen.or(earlier.as_seen),
@@ -155,10 +155,13 @@ impl Settings {
         self.rename.get(column).map_or(column, |name| &name.0)
     }
 
-    /// A history cannot do without loads.
+    /// A history needs a load column, so a table with a history has one even if the job names none.
     pub fn load_column(&self) -> Option<&str> {
-        let stated = self.load_column.as_ref().and_then(|column| Some(column.0.as_ref()?.0.as_str()));
-        stated.or(self.history.as_ref().and_then(|history| history.0.as_ref()).map(|_| "LoadID"))
+        match &self.load_column {
+            Some(OrOff(Some(TargetColumn(name)))) => Some(name.as_str()),
+            _ if self.history_pattern().is_some() => Some("LoadID"),
+            _ => None,
+        }
     }
 
     /// Returns `None` unless deleted rows are marked.
@@ -190,19 +193,30 @@ impl Settings {
         let stamps = stamps.into_iter().filter_map(|(setting, name)| Some((setting, name.as_ref()?)));
         let excluded = self.exclude_columns.iter().flatten().map(|name| ("exclude_columns", name));
         let listed = self.columns.iter().flatten().map(|name| ("columns", name));
-        stamps.chain(excluded).chain(listed).chain(self.rename.names().map(|name| ("rename", name)))
+        let renamed = self.rename.names().map(|name| ("rename", name));
+        stamps.chain(excluded).chain(listed).chain(renamed)
+    }
+
+    /// Returns `None` if `history` is not stated, or is off.
+    pub(super) fn history_pattern(&self) -> Option<&Pattern> {
+        self.history.as_ref()?.0.as_ref()
+    }
+
+    /// Returns `None` if `publish` is not stated, or is off.
+    pub(super) fn view_pattern(&self) -> Option<&Pattern> {
+        self.publish.as_ref()?.0.as_ref()
     }
 
     pub fn history_of(&self, source: &ObjectName) -> Option<ObjectName> {
-        Some(self.history.as_ref()?.0.as_ref()?.applied_to(source, &self.database))
+        Some(self.history_pattern()?.applied_to(source, &self.database))
     }
 
     pub fn view_of(&self, source: &ObjectName) -> Option<ObjectName> {
-        Some(self.publish.as_ref()?.0.as_ref()?.applied_to(source, &self.database))
+        Some(self.view_pattern()?.applied_to(source, &self.database))
     }
 
     pub fn publishes(&self) -> bool {
-        self.publish.as_ref().is_some_and(|view| view.0.is_some())
+        self.view_pattern().is_some()
     }
 
     pub fn creates(&self) -> bool {
@@ -268,191 +282,4 @@ pub enum Restored {
 
 fn unknown_word<T: VariantNames>(text: &str) -> String {
     format!("`{text}` is not one of {}{}", T::VARIANTS.join(", "), suggest(text, T::VARIANTS))
-}
-
-/// What the stamps are written in.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Clock {
-    /// Either the server's local time or UTC.
-    #[default]
-    Auto,
-    Server,
-    Utc,
-    Zone(Tz),
-}
-
-impl FromStr for Clock {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "server" => Ok(Self::Server),
-            "utc" => Ok(Self::Utc),
-            _ => Tz::from_str_insensitive(text).map(Self::Zone).map_err(|_| {
-                let hint = suggest(text, chrono_tz::TZ_VARIANTS);
-                format!("`{text}` is not auto, server, utc or an IANA zone such as Europe/Berlin{hint}")
-            }),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Period(pub TimeDelta);
-
-impl TryFrom<String> for Period {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Period> for String {
-    fn from(period: Period) -> Self {
-        humantime::format_duration(period.0.to_std().unwrap_or_default()).to_string()
-    }
-}
-
-impl FromStr for Period {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bad = |why: &dyn fmt::Display| {
-            format!("`{text}` is not a period such as \"30s\", \"5m\", \"24h\" or \"7d\": {why}")
-        };
-        // humantime reads `5M` as five months, which nobody who typed it for minutes would notice.
-        if text.contains('M') && !text.to_lowercase().contains("mi") && !text.to_lowercase().contains("mo") {
-            return Err(bad(&"write `m` for minutes, or `months`"));
-        }
-        let duration = humantime::parse_duration(&text.to_lowercase()).map_err(|e| bad(&e))?;
-        let period = TimeDelta::from_std(duration).ok().filter(|period| period.num_days() <= 36_525);
-        period.map(Self).ok_or_else(|| bad(&"the limit is 100 years"))
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Audit(Option<TimeDelta>);
-
-impl FromStr for Audit {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.eq_ignore_ascii_case("off") {
-            true => Ok(Self(None)),
-            false => {
-                text.parse().map(|Period(period)| Self(Some(period))).map_err(|e| format!("{e}; or write \"off\""))
-            }
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum MaxDelete {
-    Percent(f64),
-    Rows(u64),
-}
-
-impl MaxDelete {
-    /// This many deletes pass any percentage but zero. Otherwise a small table could never be emptied.
-    const FEW: u64 = 100;
-
-    pub fn allows(self, deletes: u64, of_rows: u64) -> bool {
-        match self {
-            Self::Rows(rows) => deletes <= rows,
-            Self::Percent(0.0) => deletes == 0,
-            Self::Percent(percent) => deletes <= Self::FEW || deletes as f64 * 100.0 <= of_rows as f64 * percent,
-        }
-    }
-}
-
-impl Default for MaxDelete {
-    fn default() -> Self {
-        Self::Percent(50.0)
-    }
-}
-
-impl FromStr for MaxDelete {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let limit = match text.strip_suffix('%') {
-            Some(number) => number.trim().parse().ok().filter(|p| (0.0..=100.0).contains(p)).map(Self::Percent),
-            None => text.parse().ok().map(Self::Rows),
-        };
-        limit.ok_or_else(|| format!("`{text}` is neither a share from \"0%\" to \"100%\" nor a number of rows"))
-    }
-}
-
-impl fmt::Display for MaxDelete {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Percent(percent) => write!(f, "{percent}%"),
-            Self::Rows(rows) => write!(f, "{rows} rows"),
-        }
-    }
-}
-
-/// How much of a table mode `tail` reloads.
-#[derive(Debug, Clone, Copy)]
-pub enum Tail {
-    Period(TimeDelta),
-    Rows(u64),
-}
-
-impl FromStr for Tail {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse::<i64>() {
-            Ok(rows @ 1..) => Ok(Self::Rows(rows.unsigned_abs())),
-            Ok(_) => Err("a tail has at least 1 row".to_owned()),
-            Err(_) => text.parse().map(|Period(period)| Self::Period(period)),
-        }
-    }
-}
-
-/// A value with a text form. A bare number counts as its digits.
-pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<Option<T>, D::Error> {
-    let text = match toml::Value::deserialize(input)? {
-        toml::Value::String(text) => text,
-        toml::Value::Integer(n) => n.to_string(),
-        other => return Err(D::Error::custom(format!("expected text in quotes, found {}", other.type_str()))),
-    };
-    text.trim().parse().map(Some).map_err(D::Error::custom)
-}
-
-fn period_or_every_run<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Period>, D::Error> {
-    let text = String::deserialize(input)?;
-    match text.eq_ignore_ascii_case("every run") {
-        true => Ok(Some(Period(TimeDelta::zero()))),
-        false => text.parse().map(Some).map_err(|e| D::Error::custom(format!("{e}; or write \"every run\""))),
-    }
-}
-
-pub(super) fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a name in quotes, or a list of them")]
-    enum Names {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Names::deserialize(input)? {
-        Names::One(name) => vec![name],
-        Names::Many(names) => names,
-    })
-}
-
-fn patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Pattern>, D::Error> {
-    names(input)?.iter().map(|name| name.parse().map_err(D::Error::custom)).collect()
-}
-
-fn columns<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<ColumnName>>, D::Error> {
-    let names = names(input)?.into_iter().map(|name| TargetColumn::try_from(name).map_err(D::Error::custom));
-    names.map(|name| Ok(name?.0)).collect::<Result<_, _>>().map(Some)
-}
-
-fn column<'de, D: Deserializer<'de>>(input: D) -> Result<Option<ColumnName>, D::Error> {
-    Ok(Some(TargetColumn::deserialize(input)?.0))
 }

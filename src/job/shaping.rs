@@ -49,8 +49,11 @@ impl<T> TryFrom<BTreeMap<String, T>> for ByColumn<T> {
     type Error = String;
 
     fn try_from(map: BTreeMap<String, T>) -> Result<Self, String> {
-        let entries = map.into_iter().map(|(name, value)| Ok((name.parse::<TargetColumn>()?.0, value)));
-        let entries: Vec<_> = entries.collect::<Result<_, String>>()?;
+        let mut entries = Vec::new();
+        for (name, value) in map {
+            let TargetColumn(name) = name.parse()?;
+            entries.push((name, value));
+        }
         match entries.iter().map(|(name, _)| name.to_lowercase()).duplicates().next() {
             Some(twice) => Err(format!("the column {twice} is named twice")),
             None => Ok(Self(entries)),
@@ -67,8 +70,12 @@ impl FromStr for TargetColumn {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let name = Some(unquote(text)).filter(|name| (1..=128).contains(&name.trim().encode_utf16().count()));
-        name.map(|name| Self(name.into())).ok_or_else(|| "a column's name has 1 to 128 characters".to_owned())
+        let name = unquote(text);
+        let length = name.trim().encode_utf16().count();
+        if !(1..=128).contains(&length) {
+            return Err("a column's name has 1 to 128 characters".to_owned());
+        }
+        Ok(Self(name.into()))
     }
 }
 
@@ -97,7 +104,7 @@ impl Constant {
 }
 
 impl ByColumn<Constant> {
-    /// Replaces each `${NAME}` from the environment. The result is a value, whatever it holds.
+    /// Replaces each `${NAME}` from the environment. The result is always text, even if it looks like a number.
     pub(super) fn expand_variables(&mut self) -> Result<(), String> {
         for (name, constant) in &mut self.0 {
             if let Literal::Text(text) = &constant.0 {

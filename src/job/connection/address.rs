@@ -14,16 +14,7 @@ impl FromStr for Address {
 
     /// `[tcp:]host[\instance][,port]`
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = match text.split_once(':').map(|(protocol, rest)| (protocol.to_lowercase(), rest)) {
-            Some((protocol, rest)) if protocol == "tcp" => rest,
-            Some((protocol, _)) if matches!(protocol.as_str(), "np" | "lpc" | "admin") => {
-                return Err(format!("`{protocol}:` is not supported; connect over TCP, as in Server=host,1433"));
-            }
-            Some((_, port)) if port.parse::<u16>().is_ok() => {
-                return Err("a port follows a comma, as in Server=host,1433".to_owned());
-            }
-            _ => text,
-        };
+        let text = without_protocol(text)?;
         let (name, port) = match text.rsplit_once(',') {
             Some((name, port)) => {
                 (name, Some(port.trim().parse().map_err(|_| "`Server` has no port number after its comma")?))
@@ -36,8 +27,7 @@ impl FromStr for Address {
             "(localdb)" => return Err("LocalDB has no TCP port; use a SQL Server instance".to_owned()),
             _ => host.trim(),
         };
-        let is_ipv6 = host.trim_matches(['[', ']']).split('%').next().is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok());
-        if !is_name(host) && !is_ipv6 {
+        if !is_name(host) && !is_ipv6(host) {
             return Err(NOT_A_NAME.to_owned());
         }
         Ok(Self { host: host.to_owned(), instance: Self::instance_named(instance)?, port })
@@ -57,7 +47,29 @@ impl Address {
 
 const NOT_A_NAME: &str = r"`Server` takes host[\instance][,port], and a `;` before the next key";
 
-/// Messages show the address, so it must not be a URL with a password, or have run into the next key.
+/// Takes `tcp:` off the front. It refuses other protocols, and a port that follows a colon.
+fn without_protocol(text: &str) -> Result<&str, String> {
+    let Some((before, after)) = text.split_once(':') else { return Ok(text) };
+    let protocol = before.to_lowercase();
+    match protocol.as_str() {
+        "tcp" => Ok(after),
+        "np" | "lpc" | "admin" => {
+            Err(format!("`{protocol}:` is not supported; connect over TCP, as in Server=host,1433"))
+        }
+        _ if after.parse::<u16>().is_ok() => Err("a port follows a comma, as in Server=host,1433".to_owned()),
+        // The colon may belong to an IPv6 address.
+        _ => Ok(text),
+    }
+}
+
+/// The address may stand in brackets and have a zone, as in `[fe80::1%2]`.
+fn is_ipv6(host: &str) -> bool {
+    let without_zone = host.trim_matches(['[', ']']).split('%').next();
+    without_zone.is_some_and(|ip| ip.parse::<Ipv6Addr>().is_ok())
+}
+
+/// Messages show the address, so it must not hold a password. A URL could, and so could a value that has run into the
+/// next key for lack of a `;`.
 fn is_name(text: &str) -> bool {
     text.chars().all(|c| c.is_alphanumeric() || "-_.$#&".contains(c))
 }
@@ -65,7 +77,12 @@ fn is_name(text: &str) -> bool {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.host)?;
-        self.instance.iter().try_for_each(|instance| write!(f, "\\{instance}"))?;
-        self.port.iter().try_for_each(|port| write!(f, ",{port}"))
+        if let Some(instance) = &self.instance {
+            write!(f, "\\{instance}")?;
+        }
+        if let Some(port) = self.port {
+            write!(f, ",{port}")?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Which way to log in the keys of a connection string add up to.
+//! Chooses the way to log in from the keys of a connection string.
 
 use secrecy::{ExposeSecret, SecretString};
 
@@ -23,7 +23,7 @@ pub enum Login {
         client: String,
         secret: SecretString,
     },
-    /// Whichever Entra identity the surroundings offer.
+    /// `Active Directory Default` uses whichever Entra identity the environment offers.
     EntraDefault {
         tenant: Option<String>,
         client: Option<String>,
@@ -42,6 +42,7 @@ impl Login {
     }
 }
 
+/// The values of `Authentication` that log in through Microsoft Entra.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Entra {
     ManagedIdentity,
@@ -50,20 +51,20 @@ pub(super) enum Entra {
 }
 
 impl Entra {
-    /// `word` is the value of `Authentication`, without capitals and spaces.
+    /// `word` is the value of `Authentication`, in lower case and without spaces. Returns `None` for a SQL login.
     pub fn named(word: &str) -> Result<Option<Self>, String> {
         let refused = |name: &str, why: &str| Err(format!("`Active Directory {name}` is not supported{why}"));
-        let personal = "; run `az login` and use `Active Directory Default`, or for a scheduled job use \
+        let use_az_login = "; run `az login` and use `Active Directory Default`, or for a scheduled job use \
             `Active Directory Managed Identity` or `Active Directory Service Principal`";
         match word {
             "sqlpassword" | "notspecified" | "" => Ok(None),
             "activedirectorymanagedidentity" | "activedirectorymsi" => Ok(Some(Self::ManagedIdentity)),
             "activedirectoryserviceprincipal" => Ok(Some(Self::ServicePrincipal)),
             "activedirectorydefault" => Ok(Some(Self::Default)),
-            "activedirectoryinteractive" => refused("Interactive", personal),
-            "activedirectorypassword" => refused("Password", personal),
-            "activedirectoryintegrated" => refused("Integrated", personal),
-            "activedirectorydevicecodeflow" => refused("Device Code Flow", personal),
+            "activedirectoryinteractive" => refused("Interactive", use_az_login),
+            "activedirectorypassword" => refused("Password", use_az_login),
+            "activedirectoryintegrated" => refused("Integrated", use_az_login),
+            "activedirectorydevicecodeflow" => refused("Device Code Flow", use_az_login),
             "activedirectoryworkloadidentity" => {
                 refused("Workload Identity", " by that name; `Active Directory Default` finds a workload identity")
             }
@@ -92,10 +93,11 @@ impl LoginKeys {
                 `Active Directory Default`; take it out"
                 .to_owned());
         }
+        // The first arm that fits decides. The `true` or `false` in each is `Integrated Security`.
         match (self.entra, self.token, self.integrated, self.user, self.password) {
             (None, Some(token), false, None, None) => Ok(Login::EntraToken(token)),
-            (_, Some(_), ..) => Err("`Access Token` goes with no other way to log in".to_owned()),
-            (Some(_), _, true, ..) => {
+            (_, Some(_token), ..) => Err("`Access Token` goes with no other way to log in".to_owned()),
+            (Some(_entra), _, true, ..) => {
                 Err("`Authentication` and `Integrated Security` are two ways to log in; keep one".to_owned())
             }
             (Some(entra), _, _, user, password) => entra_login(entra, user, password, self.tenant, variables),
@@ -121,24 +123,24 @@ fn entra_login(
     variables: Variables,
 ) -> Result<Login, String> {
     let secret = password.filter(|password| !password.expose_secret().is_empty());
-    let or_inherited =
+    let or_from_environment =
         |tenant: Option<String>| tenant.or_else(|| variables("AZURE_TENANT_ID")).filter(|t| !t.is_empty());
     match (entra, user, secret) {
         (Entra::ManagedIdentity, client, None) => Ok(Login::ManagedIdentity { client }),
-        (Entra::Default, client, None) => Ok(Login::EntraDefault { tenant: or_inherited(tenant), client }),
+        (Entra::Default, client, None) => Ok(Login::EntraDefault { tenant: or_from_environment(tenant), client }),
         (Entra::ManagedIdentity | Entra::Default, _, Some(_)) => {
             Err("this `Authentication` takes no `Password`; take it out, or use `Active Directory Service Principal`"
                 .to_owned())
         }
         (Entra::ServicePrincipal, Some(user), Some(secret)) => {
             let (client, tenant) = match (user.split_once('@'), tenant) {
-                (Some((_, inline)), Some(key)) if !inline.eq_ignore_ascii_case(&key) => {
+                (Some((_, tenant_in_user)), Some(tenant)) if !tenant_in_user.eq_ignore_ascii_case(&tenant) => {
                     return Err("`User Id` and `Tenant Id` name different tenants; keep one".to_owned());
                 }
-                (Some((client, inline)), _) => (client.to_owned(), Some(inline.to_owned())),
+                (Some((client, tenant_in_user)), _) => (client.to_owned(), Some(tenant_in_user.to_owned())),
                 (None, tenant) => (user, tenant),
             };
-            let tenant = or_inherited(tenant).ok_or(
+            let tenant = or_from_environment(tenant).ok_or(
                 "a service principal needs its tenant; write User Id=<client id>@<tenant id>, \
                  add Tenant Id=<tenant id>, or set AZURE_TENANT_ID",
             )?;
@@ -158,7 +160,7 @@ mod tests {
     const PRINCIPAL: &str = "Authentication=Active Directory Service Principal;Password=hush";
 
     fn login(keys: &str, inherited_tenant: Option<&str>) -> Result<Login, String> {
-        let variables = |name: &str| inherited_tenant.filter(|_| name == "AZURE_TENANT_ID").map(str::to_owned);
+        let variables = |name: &str| if name == "AZURE_TENANT_ID" { inherited_tenant.map(str::to_owned) } else { None };
         let pairs = resolve(&format!("Server=s;Database=d;{keys}"), &variables)?;
         Endpoint::from_pairs(pairs, "", &variables).map(|endpoint| endpoint.login)
     }

@@ -13,7 +13,7 @@ const WITHOUT_EFFECT: &str = "\
     serverpreparedstatementdiscardthreshold enableprepareonfirstpreparedstatementcall preparemethod \
     usebulkcopyforbatchinsert delayloadinglobs maxresultbuffer datetimeparametertype jaasconfigurationname";
 
-/// These ask for something that we do not do, unless they are empty, as Windows' dialogs leave them.
+/// These ask for something that we do not do. They are accepted with an empty value, which Windows' dialogs write.
 const UNSUPPORTED: &str = "\
     columnencryptionsetting columnencryption networklibrary network net failoverpartner failoverpartnerspn \
     attachdbfilename initialfilename userinstance dsn serverspn currentlanguage language extendedproperties \
@@ -21,12 +21,12 @@ const UNSUPPORTED: &str = "\
 
 pub(super) enum Verdict {
     Harmless,
-    /// This holds the way out.
+    /// The text tells the user what to do instead.
     Refused(&'static str),
     Unknown,
 }
 
-/// `word` is the value, without capitals and spaces.
+/// `word` is the value, in lower case and without spaces.
 pub(super) fn judge(name: &str, word: &str) -> Verdict {
     let is_in = |names: &str| names.split(' ').any(|known| known == name);
     match (name, word) {
@@ -37,7 +37,7 @@ pub(super) fn judge(name: &str, word: &str) -> Verdict {
         ("truststore" | "truststorepassword" | "truststoretype", _) => {
             Verdict::Refused("export the certificate to a file, and give that as ServerCertificate")
         }
-        _ if is_in(WITHOUT_EFFECT) || is_in(UNSUPPORTED) && word.is_empty() => Verdict::Harmless,
+        _ if is_in(WITHOUT_EFFECT) || (is_in(UNSUPPORTED) && word.is_empty()) => Verdict::Harmless,
         _ if is_in(UNSUPPORTED) => Verdict::Refused("take it out"),
         _ => Verdict::Unknown,
     }
