@@ -17,7 +17,7 @@ use crate::{
     report::{PerDatabase, Status},
     server::{Error, OpenTransactions, Pause},
     shape::Loss,
-    sql::{Side, quote},
+    sql::{Side, ddl, quote},
     survey::{Admission, Consent, Servers, Survey, admit, check_keys, each_database},
 };
 
@@ -38,10 +38,7 @@ pub struct CheckedTable {
 
 pub async fn check(job: &Job) -> Result<Checkup> {
     let servers = Servers::new(job);
-    match tokio::join!(servers.source.connect(), servers.target.connect()) {
-        (Err(source), Err(target)) => return Err(anyhow!(target).context(format!("{source}\nand"))),
-        (source, target) => drop((source?, target?)),
-    }
+    try_both_connections(&servers).await?;
     let logged = OnceCell::new();
     let check = async |job: &Job, servers: &Servers| check_database(job, servers, &logged).await;
     let Checkup { tables, mut findings, .. } = each_database(job, &servers, check).await?;
@@ -54,6 +51,15 @@ pub async fn check(job: &Job) -> Result<Checkup> {
     findings.extend(of_the_job.fold());
     findings.sort_by_key(|finding| finding.severity);
     Ok(Checkup::new(tables, findings))
+}
+
+/// If neither server can be reached, the error names both.
+async fn try_both_connections(servers: &Servers) -> Result<()> {
+    match tokio::join!(servers.source.connect(), servers.target.connect()) {
+        (Ok(_), Ok(_)) => Ok(()),
+        (Err(source), Err(target)) => Err(anyhow!(target).context(format!("{source}\nand"))),
+        (Err(error), Ok(_)) | (Ok(_), Err(error)) => Err(error.into()),
+    }
 }
 
 impl Checkup {
@@ -74,12 +80,12 @@ impl PerDatabase for Checkup {
     }
 
     fn in_database(mut self, database: &str) -> Self {
-        let places = self
-            .tables
-            .iter_mut()
-            .map(|table| &mut table.database)
-            .chain(self.findings.iter_mut().map(|finding| &mut finding.database));
-        places.for_each(|place| *place = Some(database.to_owned()));
+        for table in &mut self.tables {
+            table.database = Some(database.to_owned());
+        }
+        for finding in &mut self.findings {
+            finding.database = Some(database.to_owned());
+        }
         self
     }
 
@@ -90,33 +96,36 @@ impl PerDatabase for Checkup {
     }
 }
 
-/// `logged` is the end of the log, which is read once for all databases.
+/// `logged` holds each table's newest entry in the log of runs. The first database reads the log for all.
 async fn check_database(job: &Job, servers: &Servers, logged: &OnceCell<Vec<LoggedRun>>) -> Result<Checkup> {
     let survey = Survey::take(job, servers, &[]).await?;
-    let reader = user(&job.source.login);
-    let writer = user(&job.target.login);
+    let source_user = user(&job.source.login);
+    let target_user = user(&job.target.login);
     let mut findings = Findings::new(Place::of(job));
-    check_databases(&survey, reader, writer, &mut findings);
+    check_source(&survey, source_user, &mut findings);
+    check_target(&survey, target_user, &mut findings);
     for permission in permissions::missing(job, &servers.target, &survey).await? {
-        findings
-            .problem(Subject::Target, &problem::target::lacks_permission(permission.name, permission.grant(writer)));
+        findings.problem(
+            Subject::Target,
+            &problem::target::lacks_permission(permission.name, permission.grant(target_user)),
+        );
     }
     let mut tables = Vec::new();
     for table in survey.plan.tables.iter().filter(|table| !table.is_switched_off()) {
-        let errors = findings.errors();
+        let errors_before = findings.errors();
         match &table.standing {
             Standing::SwitchedOff => {}
-            Standing::Runnable(plan) => check_table(servers, &survey, table, plan, reader, &mut findings).await,
+            Standing::Runnable(plan) => check_table(servers, &survey, table, plan, source_user, &mut findings).await,
             Standing::Refused(refusal) | Standing::Gone(refusal) => {
                 findings.refusal(Subject::Table(&table.name, 0), refusal)
             }
         }
-        let status = Status::ok_if(findings.errors() == errors);
+        let status = Status::ok_if(findings.errors() == errors_before);
         tables.push(CheckedTable { database: None, name: table.name.to_string(), status });
     }
     let log = RunLog(&survey.control);
     let logged = logged.get_or_try_init(|| log.last_logged(&servers.target, &survey.target, 0)).await?;
-    hints::about_dearest_tables(&survey, logged, &mut findings);
+    hints::about_costliest_tables(&survey, logged, &mut findings);
     hints::about_tables_left_out(job, &survey, &mut findings);
     hints::about_the_log(&survey, &mut findings);
     hints::about_schema_owners(&survey, &servers.target, &mut findings).await?;
@@ -130,10 +139,12 @@ fn user(login: &Login) -> &str {
     }
 }
 
-fn check_databases(survey: &Survey, reader: &str, writer: &str, findings: &mut Findings) {
+fn grant_view_definition(user: &str) -> String {
+    Permission { name: "VIEW DEFINITION", on: Securable::Database }.grant(user)
+}
+
+fn check_source(survey: &Survey, source_user: &str, findings: &mut Findings) {
     let source = &survey.source.database;
-    let target = &survey.target.database;
-    let view_definition = |user| Permission { name: "VIEW DEFINITION", on: Securable::Database }.grant(user);
     if source.read_only {
         let problem = "it is read-only, and so may lag its primary by an unknown time; mode auto therefore compares every row, \
             unless `overlap` is set, as more than the longest transaction plus that delay";
@@ -145,28 +156,36 @@ fn check_databases(survey: &Survey, reader: &str, writer: &str, findings: &mut F
             "USE master; GRANT VIEW SERVER STATE TO {0};\n\
              -- On Azure SQL Database, in the database: GRANT VIEW DATABASE STATE TO {0};\n\
              -- On its Basic, S0 and S1 tiers and in a pool, in master: ALTER SERVER ROLE ##MS_ServerStateReader## ADD MEMBER {0};",
-            quote(reader)
+            quote(source_user)
         );
         findings.warn(Subject::Source, problem, Some(fix));
     }
     if !source.shows_everything {
         let is_refused = survey.plan.tables.iter().any(|table| table.settings.as_seen != Some(true));
         if is_refused {
-            findings.problem(Subject::Source, &problem::source::cannot_see_policies(view_definition(reader)));
+            findings
+                .problem(Subject::Source, &problem::source::cannot_see_policies(grant_view_definition(source_user)));
         } else {
             let problem = "the login cannot see security policies, so it cannot tell whether they hide rows from it";
-            findings.warn(Subject::Source, problem, Some(view_definition(reader)));
+            findings.warn(Subject::Source, problem, Some(grant_view_definition(source_user)));
         }
     }
     if !source.allows_snapshot && !source.versions_reads {
-        let fix = crate::sql::ddl::allow_snapshots(&source.name);
-        findings.note(Subject::Source, "snapshot isolation and READ_COMMITTED_SNAPSHOT are both off, so reads wait for writers, and can hold them up briefly", Some(fix));
+        let fix = ddl::allow_snapshots(&source.name);
+        let problem = "snapshot isolation and READ_COMMITTED_SNAPSHOT are both off, so reads wait for writers, \
+            and can hold them up briefly";
+        findings.note(Subject::Source, problem, Some(fix));
     }
+}
+
+fn check_target(survey: &Survey, target_user: &str, findings: &mut Findings) {
+    let target = &survey.target.database;
     if target.read_only {
         findings.problem(Subject::Target, &problem::target::read_only());
     }
     if !target.shows_everything && survey.plan.runnable().any(|(_, plan)| plan.destination.follows_deletes()) {
-        findings.problem(Subject::Target, &problem::target::cannot_see_foreign_keys(view_definition(writer)));
+        findings
+            .problem(Subject::Target, &problem::target::cannot_see_foreign_keys(grant_view_definition(target_user)));
     }
 }
 
@@ -175,51 +194,56 @@ async fn check_table(
     survey: &Survey,
     table: &Planned,
     plan: &TablePlan,
-    reader: &str,
+    source_user: &str,
     findings: &mut Findings,
 ) {
     let state = survey.known_state(table, plan);
     let rows = plan.rows(&state.clone().unwrap_or_default());
-    let name = Subject::Table(&table.name, rows);
-    let (source, target) = servers.readers(plan);
-    let admission = async {
-        // A login that may not read the table is told the grant, before any guard meets the same denial.
-        let readable = source.row(source.read().no_rows()).await;
-        if readable.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(Error::is_denial)) {
-            let grant = Permission { name: "SELECT", on: Securable::Table(table.name.clone()) }.grant(reader);
-            return Err(problem::source::cannot_read(grant).into());
-        }
-        let admission = admit(survey, servers, table, plan, Consent::None, 0).await?;
-        readable?;
-        let sides: &[_] =
-            if admission.has_checked_source_key { &[Side::Target] } else { &[Side::Source, Side::Target] };
-        check_keys(servers, plan, sides).await?;
-        anyhow::Ok(admission)
-    };
-    match admission.await {
-        Ok(admission) => describe_changes(plan, &admission, name, findings),
-        Err(error) => findings.error(name, &error),
+    let subject = Subject::Table(&table.name, rows);
+    match pass_guards(servers, survey, table, plan, source_user).await {
+        Ok(admission) => describe_changes(plan, &admission, subject, findings),
+        Err(error) => findings.error(subject, &error),
     }
 
-    hints::about_history(plan, &survey.target, name, findings);
-    hints::about_cost(plan, rows, &survey.source.database, reader, findings);
+    hints::about_history(plan, &survey.target, subject, findings);
+    hints::about_cost(plan, rows, &survey.source.database, source_user, findings);
     if plan.destination.fires_triggers {
-        findings.warn(
-            name,
-            "the target's triggers fire; one that changes copied columns keeps the two sides unequal",
-            None,
-        );
+        let problem = "the target's triggers fire; one that changes copied columns keeps the two sides unequal";
+        findings.warn(subject, problem, None);
     }
 
-    let unvetted =
-        plan.target.is_some() && plan.settings.deletes.is_none() && state.is_none_or(|state| state.is_inherited());
-    if unvetted && target.row(target.read().any_row()).await.is_ok_and(|row| row.is_some()) {
-        findings.note(
-            name,
-            "the target has rows from before; if the source lacks any of them, a run fails until `deletes` is set",
-            None,
-        );
+    let may_have_inherited_rows = plan.target.is_some() && state.is_none_or(|state| state.is_inherited());
+    if may_have_inherited_rows && plan.settings.deletes.is_none() {
+        let (_, target) = servers.readers(plan);
+        if target.row(target.read().any_row()).await.is_ok_and(|row| row.is_some()) {
+            let problem =
+                "the target has rows from before; if the source lacks any of them, a run fails until `deletes` is set";
+            findings.note(subject, problem, None);
+        }
     }
+}
+
+/// Takes a table through the guards that a run would apply, and checks its key on both sides.
+async fn pass_guards(
+    servers: &Servers,
+    survey: &Survey,
+    table: &Planned,
+    plan: &TablePlan,
+    source_user: &str,
+) -> Result<Admission> {
+    let (source, _) = servers.readers(plan);
+    // A guard would fail on a table that the login may not read. Trying a read first lets us name the missing grant.
+    let trial_read = source.row(source.read().no_rows()).await;
+    if trial_read.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(Error::is_denial)) {
+        let grant = Permission { name: "SELECT", on: Securable::Table(table.name.clone()) }.grant(source_user);
+        return Err(problem::source::cannot_read(grant).into());
+    }
+    let admission = admit(survey, servers, table, plan, Consent::None, 0).await?;
+    // Any other error of the trial counts only if no guard has refused the table.
+    trial_read?;
+    let sides: &[_] = if admission.has_checked_source_key { &[Side::Target] } else { &[Side::Source, Side::Target] };
+    check_keys(servers, plan, sides).await?;
+    Ok(admission)
 }
 
 fn describe_changes(plan: &TablePlan, admission: &Admission, table: Subject, findings: &mut Findings) {
@@ -237,7 +261,7 @@ fn describe_changes(plan: &TablePlan, admission: &Admission, table: Subject, fin
     } else if admission.ddl.iter().any(|change| change.loss() == Some(Loss::View)) {
         findings.note(table, "the next run drops the table's view, as `reload` has asked", None);
     } else if admission.loses_values {
-        // These statements are safe only together with the state that a run stores, so they are not offered for pasting.
+        // The statements are not offered for pasting, since they are safe only with the state that a run stores.
         findings.note(
             table,
             "the next run empties the target or some of its columns, and fills them again from the source",

@@ -1,6 +1,6 @@
 //! What `check` has found, with like findings folded into one.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -10,11 +10,15 @@ use crate::{
     sql::ObjectName,
 };
 
+/// A warning or a note names this many of its subjects, and counts the rest.
+const SHOWN_SUBJECTS: usize = 5;
+
+/// What a finding is about.
 #[derive(Clone, Copy)]
 pub(super) enum Subject<'a> {
     Source,
     Target,
-    /// A table comes with its size, since the largest are listed first.
+    /// A table comes with its number of rows, since the largest tables are listed first.
     Table(&'a ObjectName, u64),
 }
 
@@ -26,7 +30,7 @@ pub struct Finding {
     /// This is a table's name, `source` or `target`.
     pub subject: String,
     pub problem: String,
-    /// Only an error has one.
+    /// Only an error has a code.
     pub error_code: Option<Code>,
     /// The fix is written in T-SQL.
     pub fix: Option<String>,
@@ -44,7 +48,7 @@ pub enum Severity {
 
 pub(super) struct Findings {
     place: Place,
-    /// Each comes with the size of its table.
+    /// Each finding comes with the number of rows of its table, or with 0 if it is not about a table.
     found: Vec<(Finding, u64)>,
 }
 
@@ -101,27 +105,39 @@ impl Findings {
         self.found.iter().filter(|(finding, _)| finding.severity == Severity::Error).count()
     }
 
-    /// Puts errors first, and then the largest tables. Only an error keeps all of its fixes.
-    pub fn fold(self) -> Vec<Finding> {
-        let sorted =
-            self.found.into_iter().sorted_by_key(|(finding, rows)| (finding.severity, Reverse(*rows))).enumerate();
-        let alike = sorted
-            .map(|(place, (finding, _))| ((finding.severity, finding.problem.clone()), (place, finding)))
-            .into_group_map();
-        let fold = |((severity, problem), alike): ((Severity, String), Vec<(usize, Finding)>)| {
-            let shown = if severity == Severity::Error { usize::MAX } else { 5 };
-            let subjects = alike.iter().map(|(_, finding)| &finding.subject).unique().collect_vec();
-            let more =
-                if subjects.len() > shown { format!(" and {} more", subjects.len() - shown) } else { String::new() };
-            let listed = &subjects[..subjects.len().min(shown)];
-            let fixes = alike
-                .iter()
-                .filter(|(_, finding)| listed.contains(&&finding.subject))
-                .filter_map(|(_, finding)| finding.fix.as_ref());
-            let fix = Some(fixes.unique().join("\n")).filter(|fix| !fix.is_empty());
-            let error_code = alike[0].1.error_code;
-            Finding { database: None, severity, subject: listed.iter().join(", ") + &more, problem, error_code, fix }
-        };
-        alike.into_iter().sorted_by_key(|(_, alike)| alike[0].0).map(fold).collect()
+    /// Folds findings of the same severity and text into one. Errors come first, and then the largest tables.
+    pub fn fold(mut self) -> Vec<Finding> {
+        self.found.sort_by_key(|(finding, rows)| (finding.severity, Reverse(*rows)));
+        let mut groups: Vec<Vec<Finding>> = Vec::new();
+        let mut positions = HashMap::new();
+        for (finding, _) in self.found {
+            let position = *positions.entry((finding.severity, finding.problem.clone())).or_insert(groups.len());
+            if position == groups.len() {
+                groups.push(Vec::new());
+            }
+            groups[position].push(finding);
+        }
+        groups.iter().map(|alike| fold_alike(alike)).collect()
+    }
+}
+
+/// An error keeps all of its subjects, with their fixes. A warning or a note keeps only the first few.
+fn fold_alike(alike: &[Finding]) -> Finding {
+    let first = &alike[0];
+    let mut listed = alike.iter().map(|finding| &finding.subject).unique().collect_vec();
+    let mut more = String::new();
+    if first.severity != Severity::Error && listed.len() > SHOWN_SUBJECTS {
+        more = format!(" and {} more", listed.len() - SHOWN_SUBJECTS);
+        listed.truncate(SHOWN_SUBJECTS);
+    }
+    let of_listed = alike.iter().filter(|finding| listed.contains(&&finding.subject));
+    let fixes = of_listed.filter_map(|finding| finding.fix.as_ref()).unique().join("\n");
+    Finding {
+        database: None,
+        severity: first.severity,
+        subject: listed.iter().join(", ") + &more,
+        problem: first.problem.clone(),
+        error_code: first.error_code,
+        fix: if fixes.is_empty() { None } else { Some(fixes) },
     }
 }

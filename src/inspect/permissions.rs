@@ -6,6 +6,7 @@ use itertools::Itertools;
 use crate::{
     control::{Publication, Readiness},
     job::{Job, Triggers},
+    plan::TablePlan,
     server::{Server, scalar},
     shape::RecordUpdate,
     sql::{ObjectName, Params, quote},
@@ -36,79 +37,116 @@ impl Permission {
     }
 }
 
-fn needed(survey: &Survey, prunes: bool) -> Vec<Permission> {
-    let mut needed = Vec::new();
-    let mut need = |table: &ObjectName, names: &[&'static str]| match survey.target.table(table) {
-        Some(table) => {
-            needed.extend(names.iter().map(|&name| Permission { name, on: Securable::Table(table.name.clone()) }))
-        }
-        None => {
-            needed.push(Permission { name: "CREATE TABLE", on: Securable::Database });
-            match survey.target.has_schema(&table.schema) {
-                // A new table belongs to the schema's owner, and its creator gets no rights on it.
-                true => needed.extend(
-                    ["ALTER"]
-                        .iter()
-                        .chain(names)
-                        .map(|&name| Permission { name, on: Securable::Schema(table.schema.clone()) }),
-                ),
-                false => needed.push(Permission { name: "CREATE SCHEMA", on: Securable::Database }),
+/// Collects the permissions that a run needs, in the order in which `check` reports them.
+struct Needs<'a> {
+    survey: &'a Survey,
+    permissions: Vec<Permission>,
+}
+
+impl Needs<'_> {
+    fn on_database(&mut self, name: &'static str) {
+        self.permissions.push(Permission { name, on: Securable::Database });
+    }
+
+    /// Adds permissions on a table or a view. If it does not exist, this adds what it takes to create a table too,
+    /// even if `names` is empty.
+    fn on_table(&mut self, table: &ObjectName, names: &[&'static str]) {
+        let target = &self.survey.target;
+        if let Some(existing) = target.table(table) {
+            for &name in names {
+                self.permissions.push(Permission { name, on: Securable::Table(existing.name.clone()) });
             }
+            return;
         }
-    };
-    survey.control.tables().iter().for_each(|table| need(table, &["SELECT", "INSERT", "UPDATE"]));
-    for (table, plan) in survey.plan.runnable() {
+        self.on_database("CREATE TABLE");
+        if target.has_schema(&table.schema) {
+            // A new table belongs to the schema's owner, and its creator gets no rights on it.
+            for &name in ["ALTER"].iter().chain(names) {
+                self.permissions.push(Permission { name, on: Securable::Schema(table.schema.clone()) });
+            }
+        } else {
+            self.on_database("CREATE SCHEMA");
+        }
+    }
+
+    /// Adds what it takes to write one target, with its record, its history and its view.
+    fn for_target(&mut self, job: &Job, target: &ObjectName, plan: &TablePlan) {
         let is_altered = plan.changes.first_statement(plan.dialect).is_some()
             || plan.record.as_ref().is_some_and(RecordUpdate::has_outdated_property);
-        need(&table.target, &["SELECT", "INSERT", "UPDATE"]);
+        self.on_table(target, &["SELECT", "INSERT", "UPDATE"]);
         if let Some(record) = plan.record.as_ref().and_then(|update| update.earlier.as_ref()) {
-            need(&record.place.table, &["SELECT", "UPDATE"]);
+            self.on_table(&record.place.table, &["SELECT", "UPDATE"]);
         }
         if let Some(history) = &plan.mapping().added.history {
-            need(&history.table, if is_altered { &["SELECT", "INSERT", "ALTER"] } else { &["SELECT", "INSERT"] });
-            let is_filled = plan.changes.fills.iter().any(|fill| fill.table == history.table.quoted());
-            need(&history.table, if is_filled { &["UPDATE"] } else { &[] });
-        }
-        if let Some(history) = plan.mapping().added.history.as_ref().filter(|_| prunes) {
-            need(&history.table, &["DELETE"]);
+            self.on_table(&history.table, &["SELECT", "INSERT"]);
+            if is_altered {
+                self.on_table(&history.table, &["ALTER"]);
+            }
+            if plan.changes.fills.iter().any(|fill| fill.table == history.table.quoted()) {
+                self.on_table(&history.table, &["UPDATE"]);
+            }
+            if job.limits.history_retention.is_some() {
+                self.on_table(&history.table, &["DELETE"]);
+            }
         }
         if let Some(view) = &plan.reporting.view {
-            need(&Publication(&survey.control).table(), &["SELECT", "INSERT", "UPDATE", "DELETE"]);
-            need(&view.name, if plan.changes.views.is_empty() { &[] } else { &["ALTER"] });
+            self.on_table(&Publication(&self.survey.control).table(), &["SELECT", "INSERT", "UPDATE", "DELETE"]);
+            self.on_table(&view.name, if plan.changes.views.is_empty() { &[] } else { &["ALTER"] });
         }
         if plan.destination.follows_deletes() && !plan.destination.marks_deletes() {
-            need(&table.target, &["DELETE"]);
+            self.on_table(target, &["DELETE"]);
         }
         if is_altered || plan.mapping().has_identity() || plan.settings.triggers == Some(Triggers::Disable) {
-            need(&table.target, &["ALTER"]);
+            self.on_table(target, &["ALTER"]);
         }
     }
-    if survey.plan.runnable().any(|(_, plan)| plan.shaping.load_column.is_some()) {
-        let [progress, view, _] = Readiness(&survey.control).objects();
-        need(&progress, &["SELECT", "INSERT", "UPDATE", "DELETE"]);
+
+    /// Adds what it takes to keep `LoadProgress`, and to create `LoadReady` and the published views.
+    fn for_loads(&mut self) {
+        let survey = self.survey;
+        let [load_progress, load_ready, _] = Readiness(&survey.control).objects();
+        self.on_table(&load_progress, &["SELECT", "INSERT", "UPDATE", "DELETE"]);
         let published = survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.reporting.view.as_ref()?.name));
-        let is_missing = published.chain([&view]).any(|view| survey.target.table(view).is_none());
-        needed.extend(is_missing.then_some(Permission { name: "CREATE VIEW", on: Securable::Database }));
+        if published.chain([&load_ready]).any(|view| survey.target.table(view).is_none()) {
+            self.on_database("CREATE VIEW");
+        }
     }
-    needed.into_iter().unique().collect()
+}
+
+fn needed(job: &Job, survey: &Survey) -> Vec<Permission> {
+    let mut needs = Needs { survey, permissions: Vec::new() };
+    for table in survey.control.tables().iter() {
+        needs.on_table(table, &["SELECT", "INSERT", "UPDATE"]);
+    }
+    for (table, plan) in survey.plan.runnable() {
+        needs.for_target(job, &table.target, plan);
+    }
+    if survey.plan.runnable().any(|(_, plan)| plan.shaping.load_column.is_some()) {
+        needs.for_loads();
+    }
+    needs.permissions.into_iter().unique().collect()
 }
 
 pub(super) async fn missing(job: &Job, target: &Server, survey: &Survey) -> Result<Vec<Permission>> {
     let mut missing = Vec::new();
-    for permissions in needed(survey, job.limits.history_retention.is_some()).chunks(500) {
+    // Each permission takes one parameter and one column, and the server limits the number of both.
+    for permissions in needed(job, survey).chunks(500) {
         let mut params = Params::default();
-        let mut tests = permissions.iter().map(|Permission { name, on }| {
+        let mut tests = Vec::new();
+        for Permission { name, on } in permissions {
             let (securable, class) = match on {
                 Securable::Database => (quote(&survey.target.database.name), "DATABASE"),
                 Securable::Schema(schema) => (quote(schema), "SCHEMA"),
                 Securable::Table(table) => (table.quoted(), "OBJECT"),
             };
-            format!("HAS_PERMS_BY_NAME({}, '{class}', '{name}')", params.bind(securable))
-        });
+            tests.push(format!("HAS_PERMS_BY_NAME({}, '{class}', '{name}')", params.bind(securable)));
+        }
         let text = format!("SELECT {}", tests.join(", "));
-        let held = target.connect().await?.row(params.finish(text)).await?;
-        for (permission, held) in permissions.iter().zip(&held) {
-            missing.extend((scalar::<Option<bool>>(held)? == Some(false)).then(|| permission.clone()));
+        let answers = target.connect().await?.row(params.finish(text)).await?;
+        for (permission, is_held) in permissions.iter().zip(&answers) {
+            if scalar::<Option<bool>>(is_held)? == Some(false) {
+                missing.push(permission.clone());
+            }
         }
     }
     Ok(missing)

@@ -4,22 +4,19 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::plan_sql::statements;
 use crate::{
     compare::{Comparison, Depth, TableSize},
     job::{Job, Mode, Pattern},
     plan::{Planned, PlannedMode, Standing, TablePlan},
     problem::{self, Message, Place, Problem, with_code},
     report::{Listing, Status, is_a_line},
-    shape::{Change, KeyChange},
-    sql::{
-        Buckets, Duplicates, Key, KeyRange, Params, Side, Statement, TableMapping,
-        read::Selection,
-        write::{WorkTable, counted},
-    },
+    server::ClockReading,
+    shape::KeyChange,
+    sql::{Key, KeyRange, read::Selection},
     state::{Budget, State, Step, Sweep, Watermark},
     steps::changes::{self, Reads, Sides},
     survey::{Admission, Consent, Servers, Survey, admit, each_database},
-    transfer::PAGE_ROWS,
 };
 
 /// The tables are in the order of work.
@@ -35,13 +32,15 @@ pub struct TablePreview {
     pub group: i32,
     pub status: Status,
     pub mode: Option<Mode>,
+    /// This says why the table has its mode, or why it is skipped.
     pub why: String,
     pub key: String,
+    /// This says in a few words which rows the run will read.
     pub window: String,
     /// This counts the rows that the mode will read.
     pub rows: Option<u64>,
     pub audit_rows: Option<u64>,
-    /// It is `None` if the run will not look for deletes.
+    /// This counts the rows that the run will delete. It is `None` if the run will not look for deletes.
     pub deletes: Option<u64>,
     /// This is about how many rows the source has to read in a run with no changes.
     pub quiet_rows: Option<u64>,
@@ -63,13 +62,13 @@ async fn preview_database(job: &Job, servers: &Servers, only: &[Pattern], with_s
     let survey = Survey::take(job, servers, only).await?;
     let mut tables = Vec::new();
     for table in &survey.plan.tables {
-        let details = match &table.standing {
+        let preview = match &table.standing {
             Standing::SwitchedOff => Ok(TablePreview {
                 status: Status::Skipped,
                 why: "retired, or switched off by IsDeleted".to_owned(),
                 ..Default::default()
             }),
-            Standing::Runnable(plan) => details(job, servers, &survey, table, plan, only, with_sql).await,
+            Standing::Runnable(plan) => preview_table(job, servers, &survey, table, plan, only, with_sql).await,
             Standing::Refused(refusal) | Standing::Gone(refusal) => Err(refusal.clone().into()),
         };
         let failed = |error| TablePreview {
@@ -81,13 +80,13 @@ async fn preview_database(job: &Job, servers: &Servers, only: &[Pattern], with_s
             name: table.name.to_string(),
             target: table.target.to_string(),
             group: table.relations.group,
-            ..details.unwrap_or_else(failed)
+            ..preview.unwrap_or_else(failed)
         });
     }
     Ok(tables.into())
 }
 
-async fn details(
+async fn preview_table(
     job: &Job,
     servers: &Servers,
     survey: &Survey,
@@ -100,180 +99,168 @@ async fn details(
     admission.state.owes_builds(plan.changes.builds.len(), job.limits.max_time.is_some());
     let is_unchanged = admission.changes_nothing(survey.rows.find(&table.name));
     let Admission { mut state, ddl, .. } = admission;
-    let waits = (only.is_empty() && is_unchanged && survey.may_wait(table))
-        .then(|| "its `every` is not over, so a run now copies it only if another table needs it".to_owned());
-    let ((source, target), now) = (servers.readers(plan), survey.clock.now.to_utc());
-    let sides = Sides { plan, clock: &survey.clock, source, target };
-    // The target can be read by its key only once it has the key's columns.
-    let is_keyed_alike = plan.target.is_some() && plan.key_change == KeyChange::None;
-    let last_key = if is_keyed_alike { sides.target.key(sides.target.read().last_key()).await? } else { None };
-    let is_empty = match plan.target {
-        Some(_) if !is_keyed_alike => !sides.target.has_rows(&Selection::default()).await?,
-        _ => last_key.is_none(),
-    };
-    let fills = state.steps(now).filter(|&step| step == Step::Fill).collect_vec();
-    state.owes_fills(&[], |_| false);
-    if is_empty {
-        state.found_no_rows();
-    } else {
-        state.found_rows(Watermark::reached(&survey.clock, state.watermark()));
+    let mut notes = plan.changes.remarks.clone();
+    if only.is_empty() && is_unchanged && survey.may_wait(table) {
+        notes.push("its `every` is not over, so a run now copies it only if another table needs it".to_owned());
     }
-    let steps = fills.into_iter().chain(state.steps(now)).collect_vec();
+    let (source, target) = servers.readers(plan);
+    let sides = Sides { plan, clock: &survey.clock, source, target };
+    let TargetRows { is_empty, last_key } = look_at_target(&sides).await?;
+    let steps = due_steps(&mut state, &survey.clock, is_empty);
 
     let reads = reads(&sides, &state, last_key).await?;
     let mut rows = 0;
     for (selection, range) in &reads.parts {
         rows += sides.source.count_in(selection, range).await?;
     }
-    let audit_rows = steps.iter().find_map(|step| match step {
-        Step::Sweep(Sweep::Audit, Budget::Rows(due)) => Some(plan.rows(&state).min(*due)),
-        Step::Sweep(Sweep::Audit, Budget::ToTheEnd) => Some(plan.rows(&state)),
-        _ => None,
-    });
-    let looks_for_deletes = is_keyed_alike && !is_empty && plan.destination.follows_deletes();
+    let looks_for_deletes = can_read_target_by_key(plan) && !is_empty && plan.destination.follows_deletes();
     let deletes = if looks_for_deletes { count_deletes(&sides, &state, &steps).await? } else { None };
-    let held = match deletes {
-        Some(deletes @ 1..) => guard_that_trips(&sides, &state, deletes).await?,
+    let refusal = match deletes {
+        Some(deletes @ 1..) => refusal_of_deletes(&sides, &state, deletes).await?,
         _ => None,
     };
     Ok(TablePreview {
-        status: Status::ok_if(held.is_none()),
+        status: Status::ok_if(refusal.is_none()),
         mode: Some(plan.mode.name()),
         why: plan.why.clone(),
         key: plan.mapping().key_names(),
         rows: Some(rows),
-        audit_rows,
+        audit_rows: audit_rows(&steps, plan.rows(&state)),
         deletes,
         quiet_rows: Some(plan.quiet_rows(if is_empty { rows } else { plan.rows(&state) })),
         sql: if with_sql { statements(&sides, &ddl, &reads) } else { Vec::new() },
         steps: steps.into_iter().map(Step::name).collect(),
-        notes: plan.changes.remarks.iter().cloned().chain(waits).collect(),
+        notes,
         window: reads.summary,
-        error: held.map(|why| problem::run::would_fail(why).message(&Place::of(job).table(&table.name))),
+        error: refusal.map(|why| problem::run::would_fail(why).message(&Place::of(job).table(&table.name))),
         ..Default::default()
     })
 }
 
-async fn reads(sides: &Sides<'_>, state: &State, last_key: Option<Key>) -> Result<Reads> {
-    let rest = |summary: &str, ranges: &[KeyRange]| Reads {
-        summary: format!("the rest of {summary}"),
-        parts: ranges.iter().map(|range| (Selection::default(), range.clone())).collect(),
-    };
-    Ok(match (state.load_ranges(), state.cursor(Sweep::Compare)) {
-        (ranges @ [_, ..], _) if state.rows() > 0 => rest("the first load", ranges),
-        _ if !state.is_loaded() => Reads::all("first load"),
-        _ if matches!(sides.plan.mode, PlannedMode::Compare | PlannedMode::Full) => Reads::all("every row"),
-        (_, Some((range, _))) if state.is_comparing() => rest("a full compare", std::slice::from_ref(range)),
-        _ if state.is_comparing() => Reads::all("every row, once"),
-        _ => changes::choose(sides, state, last_key).await?,
+/// The target can be read by its key only once it has the key's columns.
+fn can_read_target_by_key(plan: &TablePlan) -> bool {
+    plan.target.is_some() && plan.key_change == KeyChange::None
+}
+
+struct TargetRows {
+    is_empty: bool,
+    /// This is the highest key, if the target has rows and can be read by its key.
+    last_key: Option<Key>,
+}
+
+async fn look_at_target(Sides { plan, target, .. }: &Sides<'_>) -> Result<TargetRows> {
+    if can_read_target_by_key(plan) {
+        let last_key = target.key(target.read().last_key()).await?;
+        return Ok(TargetRows { is_empty: last_key.is_none(), last_key });
+    }
+    let has_rows = plan.target.is_some() && target.has_rows(&Selection::default()).await?;
+    Ok(TargetRows { is_empty: !has_rows, last_key: None })
+}
+
+/// Lists the steps that are due. It leaves `state` as a run would have it once it has made the fills, and has seen
+/// whether the target has rows.
+fn due_steps(state: &mut State, clock: &ClockReading, is_target_empty: bool) -> Vec<Step> {
+    let now = clock.now.to_utc();
+    let mut steps = state.steps(now).filter(|&step| step == Step::Fill).collect_vec();
+    // This drops every fill from the state, as if it had been made.
+    state.owes_fills(&[], |_| false);
+    if is_target_empty {
+        state.found_no_rows();
+    } else {
+        state.found_rows(Watermark::reached(clock, state.watermark()));
+    }
+    steps.extend(state.steps(now));
+    steps
+}
+
+/// Returns how many of a table's rows the audit will compare, or `None` if no audit is due.
+fn audit_rows(steps: &[Step], table_rows: u64) -> Option<u64> {
+    steps.iter().find_map(|step| match step {
+        Step::Sweep(Sweep::Audit, Budget::Rows(due)) => Some(table_rows.min(*due)),
+        Step::Sweep(Sweep::Audit, Budget::ToTheEnd) => Some(table_rows),
+        _ => None,
     })
 }
 
-/// Counts the deletes that are pending, or that these steps would find. Returns `None` if they look for none.
-async fn count_deletes(
-    sides @ Sides { plan, source, target, .. }: &Sides<'_>,
-    state: &State,
-    steps: &[Step],
-) -> Result<Option<u64>> {
+/// Says which rows of the source the next run will read.
+async fn reads(sides: &Sides<'_>, state: &State, last_key: Option<Key>) -> Result<Reads> {
+    if !state.load_ranges().is_empty() && state.rows() > 0 {
+        return Ok(rest_of("the first load", state.load_ranges()));
+    }
+    if !state.is_loaded() {
+        return Ok(Reads::all("first load"));
+    }
+    if matches!(sides.plan.mode, PlannedMode::Compare | PlannedMode::Full) {
+        return Ok(Reads::all("every row"));
+    }
+    if state.is_comparing() {
+        return Ok(match state.cursor(Sweep::Compare) {
+            Some((range, _)) => rest_of("a full compare", std::slice::from_ref(range)),
+            None => Reads::all("every row, once"),
+        });
+    }
+    changes::choose(sides, state, last_key).await
+}
+
+fn rest_of(work: &str, ranges: &[KeyRange]) -> Reads {
+    Reads {
+        summary: format!("the rest of {work}"),
+        parts: ranges.iter().map(|range| (Selection::default(), range.clone())).collect(),
+    }
+}
+
+/// Counts the deletes that are pending, or that these steps would find. Returns `None` if the steps look for none, and
+/// none is pending.
+async fn count_deletes(sides: &Sides<'_>, state: &State, steps: &[Step]) -> Result<Option<u64>> {
+    let Sides { plan, source, target, .. } = sides;
     if !plan.is_keyed() {
         // Without a key, only a net loss can be counted.
         let all = Selection::default();
         return Ok(Some(target.count(&all).await?.saturating_sub(source.count(&all).await?)));
     }
     let pending = state.pending_deletes().iter().map(|set| set.finds.rows).reduce(u64::saturating_add);
-    let sweep = steps.iter().find_map(|step| match *step {
-        Step::Replace | Step::Sweep(_, Budget::ToTheEnd) => Some((KeyRange::default(), None)),
-        Step::Sweep(Sweep::Keys, Budget::Rows(rows)) => {
-            Some((state.cursor(Sweep::Keys).map(|(rest, _)| rest.clone()).unwrap_or_default(), Some(rows)))
+    for step in steps {
+        match *step {
+            // A pass over all keys finds the pending deletes again, so they are not added.
+            Step::Replace | Step::Sweep(_, Budget::ToTheEnd) => {
+                return Ok(Some(count_extra_keys(sides, state, KeyRange::default(), None).await?));
+            }
+            Step::Sweep(Sweep::Keys, Budget::Rows(rows)) => {
+                let rest = state.cursor(Sweep::Keys).map(|(rest, _)| rest.clone()).unwrap_or_default();
+                let found = count_extra_keys(sides, state, rest, Some(rows)).await?;
+                return Ok(Some(pending.unwrap_or(0) + found));
+            }
+            _ => {}
         }
-        _ => None,
-    });
-    let Some((range, mut wanted)) = sweep else {
-        let Some(watermark) = state.watermark().filter(|_| plan.mode.brings_deletes()) else { return Ok(pending) };
-        return Ok(Some(pending.unwrap_or(0) + changes::count_deletes(sides, watermark).await?));
-    };
-    let mut deletes = wanted.and(pending).unwrap_or(0);
-    let mut comparison =
-        Comparison::new(source.clone(), target.clone(), Depth::Keys, range, TableSize::of(state.rules()));
-    while wanted != Some(0)
-        && let Some(chunk) = comparison.next(wanted).await?
-    {
-        (deletes, wanted) =
-            (deletes + chunk.extra.len() as u64, wanted.map(|rows| rows.saturating_sub(chunk.compared)));
     }
-    Ok(Some(deletes))
+    if plan.mode.brings_deletes()
+        && let Some(watermark) = state.watermark()
+    {
+        return Ok(Some(pending.unwrap_or(0) + changes::count_deletes(sides, watermark).await?));
+    }
+    Ok(pending)
 }
 
-async fn guard_that_trips(sides: &Sides<'_>, state: &State, deletes: u64) -> Result<Option<Problem>> {
+/// Counts the keys in a range that only the target has. With a `limit`, it stops when that many rows are compared.
+async fn count_extra_keys(sides: &Sides<'_>, state: &State, range: KeyRange, limit: Option<u64>) -> Result<u64> {
+    let size = TableSize::of(state.rules());
+    let mut comparison = Comparison::new(sides.source.clone(), sides.target.clone(), Depth::Keys, range, size);
+    let mut extra = 0;
+    let mut rows_left = limit;
+    while rows_left != Some(0)
+        && let Some(chunk) = comparison.next(rows_left).await?
+    {
+        extra += chunk.extra.len() as u64;
+        rows_left = rows_left.map(|rows| rows.saturating_sub(chunk.compared));
+    }
+    Ok(extra)
+}
+
+/// Returns the problem with which a guard would stop this many deletes, if one would.
+async fn refusal_of_deletes(sides: &Sides<'_>, state: &State, deletes: u64) -> Result<Option<Problem>> {
     let rows_before = match state.baseline().rows_before_deletes.filter(|&rows| rows >= deletes) {
         Some(rows) => rows,
         None => sides.target.count(&Selection::default()).await?,
     };
     Ok(sides.plan.delete_rules(state.is_inherited()).refusal(deletes, rows_before))
-}
-
-/// Lists the reads of the source and every statement that writes, as the code of a run makes them.
-fn statements(Sides { plan, source, target, .. }: &Sides, ddl: &[Change], reads: &Reads) -> Vec<String> {
-    let to = &plan.destination;
-    let keys = plan.mapping().keys_only();
-    let rows = WorkTable::new(&to.mapping, 0);
-    let keys = WorkTable::new(&keys, 0);
-    let shown =
-        |place: &str, statement: Statement| format!("-- in the {place}\n{}\nGO\n", statement.declared().trim_end());
-    let aborts = plan.changes.aborts_before(ddl).cloned();
-    let builds = plan.changes.builds.iter().map(|build| build.statement.clone());
-    let changes = aborts.chain(ddl.iter().map(|change| change.sql(plan.dialect))).chain(builds);
-    let mut statements = changes.map(|change| shown("target", change.into())).collect_vec();
-    for (selection, range) in &reads.parts {
-        let source = if selection.tracked_since.is_some() { source.keys_only() } else { source.clone() };
-        let read = source.select(selection).within(range);
-        statements.push(shown("source", if plan.is_keyed() { read.page(PAGE_ROWS as usize) } else { read.rows() }));
-    }
-    let sweeps = [(Depth::Keys, "to check the keys"), (Depth::Rows(plan.row_hash), "to compare or audit the rows")];
-    for (depth, purpose) in sweeps.into_iter().filter(|_| plan.is_keyed()) {
-        let comparison = Comparison::new(
-            source.clone(),
-            target.with_mapping(plan.mapping().clone()),
-            depth,
-            KeyRange::default(),
-            TableSize::Any,
-        );
-        for (side, place) in [(Side::Source, "source"), (Side::Target, "target")] {
-            statements.extend(
-                comparison.statement(side).map(|sums| shown(&format!("{place}, {purpose}, a range at a time"), sums)),
-            );
-        }
-    }
-
-    let buckets = Buckets::of(plan.mapping(), plan.row_hash, plan.source.estimated_rows);
-    if plan.is_bag() {
-        statements.push(shown("source, to compare the rows", source.read().bucket_sums(buckets)));
-        statements.push(shown(
-            "target, to compare the rows",
-            target.with_mapping(plan.mapping().clone()).read().bucket_sums(buckets),
-        ));
-    }
-
-    let staged = |purpose: &str, work: &WorkTable, script: String| {
-        let script = format!("{}-- bulk load into {}\n{script}{}", work.create(), work.name(), work.drop());
-        shown(&format!("target, {purpose}"), to.mapping.added.statement(&counted(&script), Params::default()))
-    };
-    let replaces = matches!(plan.mode, PlannedMode::Full | PlannedMode::Tail { .. }) && to.follows_deletes();
-    let writes = [
-        Some(match to.takes_bulk() {
-            true => format!("-- in the target, for new rows\n-- bulk load into {}\n", to.mapping.target.quoted()),
-            false => staged("for new rows", &rows, to.insert(&rows)),
-        }),
-        plan.is_keyed().then(|| staged("for rows that it may have already", &rows, to.upsert(&rows))),
-        plan.is_bag().then(|| {
-            let listed = TableMapping::of_surplus();
-            let hashes = WorkTable::new(&listed, 1);
-            let script = to.exchange(&rows, &hashes, plan.row_hash, &Selection::default(), Duplicates::SomeStay);
-            staged("for rows that differ", &rows, hashes.create() + &script + &hashes.drop())
-        }),
-        replaces.then(|| staged("to replace rows", &rows, to.replace(&rows, None, &mut Params::default()))),
-        (plan.is_keyed() && to.follows_deletes())
-            .then(|| staged("for rows that the source has lost", &keys, to.delete(&keys, &to.blocking_keys()))),
-    ];
-    statements.into_iter().chain(writes.into_iter().flatten()).collect()
 }

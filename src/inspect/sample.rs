@@ -9,21 +9,29 @@ use super::usual_names;
 use crate::{
     catalog::{Catalog, Table},
     job::Job,
+    problem,
     sql::ObjectName,
     survey::{Servers, SourceDatabase, SourceDatabases},
 };
 
 pub struct Sample {
-    /// These two have only the first database as their source.
+    /// `job` and `servers` have the first readable database as their only source.
     pub job: Job,
     pub servers: Servers,
-    /// It has each table as the first database with that table has it.
+    /// This has the tables of all databases. Each is described as in the first database that has it.
     pub catalog: Catalog,
+    /// These are the databases that were read.
     pub databases: Vec<String>,
-    /// Only some of the databases have these. The names are in lower case.
+    /// Only some of the databases have these tables. The names are in lower case.
     pub rare_tables: HashSet<ObjectName>,
-    /// These databases cannot be read, each for this reason.
+    /// This has the name of each database that cannot be read, with the reason.
     pub unread: Vec<(String, String)>,
+}
+
+/// A table, and how many of the databases have it.
+struct SeenTable {
+    table: Table,
+    databases: usize,
 }
 
 impl Sample {
@@ -43,48 +51,47 @@ impl Sample {
         let mut first = None;
         let mut databases = Vec::new();
         let mut failures = Vec::new();
-        let mut tables: BTreeMap<ObjectName, (Table, usize)> = BTreeMap::new();
+        let mut tables: BTreeMap<ObjectName, SeenTable> = BTreeMap::new();
         while let Some((name, reading)) = readings.next().await {
             match reading {
                 Ok((mut catalog, job, servers)) => {
                     for table in std::mem::take(&mut catalog.tables) {
-                        let (known, holders) = tables.entry(table.name.folded()).or_insert_with(|| (table.clone(), 0));
-                        add_secrets(known, &table);
-                        *holders += 1;
+                        let seen = tables
+                            .entry(table.name.folded())
+                            .or_insert_with(|| SeenTable { table: table.clone(), databases: 0 });
+                        add_secrets(&mut seen.table, &table);
+                        seen.databases += 1;
                     }
                     first.get_or_insert((catalog, job, servers));
-                    databases.extend(name);
+                    if let Some(name) = name {
+                        databases.push(name);
+                    }
                 }
                 Err(error) => failures.push((name.unwrap_or_default(), error)),
             }
         }
         let Some((Catalog { database, schemas, foreign_keys, .. }, job, servers)) = first else {
-            return Err(failures
-                .pop()
-                .map_or(crate::problem::names::all_databases_retired().into(), |(_, error)| error));
+            return Err(match failures.pop() {
+                Some((_, error)) => error,
+                None => problem::names::all_databases_retired().into(),
+            });
         };
-        let is_rare = |(_, (_, holders)): &(&ObjectName, &(Table, usize))| *holders < databases.len();
-        Ok(Self {
-            job,
-            servers,
-            rare_tables: tables.iter().filter(is_rare).map(|(name, _)| name.clone()).collect(),
-            catalog: Catalog::new(
-                database,
-                schemas,
-                tables.into_values().map(|(table, _)| table).collect(),
-                foreign_keys,
-            ),
-            databases,
-            unread: failures.into_iter().map(|(name, error)| (name, format!("{error:#}"))).collect(),
-        })
+        let rare = tables.iter().filter(|(_, seen)| seen.databases < databases.len());
+        let rare_tables = rare.map(|(name, _)| name.clone()).collect();
+        let tables = tables.into_values().map(|seen| seen.table).collect();
+        let catalog = Catalog::new(database, schemas, tables, foreign_keys);
+        let unread = failures.into_iter().map(|(name, error)| (name, format!("{error:#}"))).collect();
+        Ok(Self { job, servers, catalog, databases, rare_tables, unread })
     }
 }
 
 /// A column that looks like a secret has to be excluded, whichever database has it.
 fn add_secrets(known: &mut Table, namesake: &Table) {
     for name in usual_names::secrets(namesake) {
-        if known.column(name).is_none() {
-            known.columns.extend(namesake.column(name).cloned());
+        if known.column(name).is_none()
+            && let Some(column) = namesake.column(name)
+        {
+            known.columns.push(column.clone());
         }
     }
 }

@@ -7,19 +7,22 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
 use crate::{
-    compare::{Comparison, Depth, End, TableSize, compare_bags},
+    compare::{Chunk, Comparison, Depth, End, TableSize, compare_bags},
     job::{Job, Mode, Pattern},
     plan::{Age, Planned, Standing, TablePlan},
     problem::{self, Message, Place, with_code},
     report::{Listing, Status, is_a_line},
     server::{Activity, Pause, Recovery, retrying},
     shape::with_text_as_bytes,
-    sql::{Key, KeyRange, Literal, Row, Side, TableMapping},
+    sql::{Key, KeyRange, Literal, Row, Side, TableMapping, read::Selection},
+    state::State,
     survey::{Servers, Survey, check_keys, each_database},
     transfer::Reader,
 };
 
+/// This many keys or rows are listed as examples of each kind of difference.
 const SHOWN_KEYS: usize = 5;
+/// A value in a listed row is cut off after this many characters.
 const SHOWN_LETTERS: usize = 40;
 
 pub type Verification = Listing<TableVerification>;
@@ -36,17 +39,18 @@ pub struct TableVerification {
     pub missing: u64,
     pub extra: u64,
     pub different: u64,
-    /// Of the missing and different rows: those that changed since the last run, and those that
-    /// it should have copied. `None` in a mode that cannot tell.
+    /// This counts the missing and different rows that have changed since the last run. It is `None` in a mode that
+    /// cannot tell.
     pub lag: Option<u64>,
+    /// This counts the other missing and different rows, which a run should have copied.
     pub damage: Option<u64>,
     pub missing_keys: Vec<String>,
     pub extra_keys: Vec<String>,
     pub different_keys: Vec<String>,
-    /// A table with no key has these instead.
+    /// A table with no key lists whole rows in place of keys.
     pub missing_rows: Vec<String>,
     pub extra_rows: Vec<String>,
-    /// These are plain text, so that `a` and `A` of a case-sensitive source are both listed.
+    /// These columns differ. They are plain text, so that `a` and `A` of a case-sensitive source are both listed.
     pub columns: BTreeSet<String>,
     /// This says why a run would keep the extra rows.
     pub deletes_held: Option<String>,
@@ -111,20 +115,18 @@ impl Verifier<'_> {
         mapping: &Arc<TableMapping>,
     ) -> Result<TableVerification> {
         ensure!(plan.target.is_some(), problem::run::no_target_yet(&table.target));
-        ensure!(
-            plan.changes.is_empty()
-                && self.survey.known_state(table, plan).is_none_or(|state| state.fills().is_empty()),
-            problem::run::target_is_behind()
-        );
+        let has_no_fills = || self.survey.known_state(table, plan).is_none_or(|state| state.fills().is_empty());
+        ensure!(plan.changes.is_empty() && has_no_fills(), problem::run::target_is_behind());
 
-        let [source, target] = [Side::Source, Side::Target].map(|side| self.servers.reader(side, plan, mapping));
+        let source = self.servers.reader(Side::Source, plan, mapping);
+        let target = self.servers.reader(Side::Target, plan, mapping);
         let compare = || async {
             self.pause.ended().await;
             check_keys(self.servers, plan, &[Side::Source, Side::Target]).await?;
             if plan.is_keyed() {
                 self.by_key(table, plan, &source, &target).await
             } else {
-                as_bags(&source, &target, &self.place.table(&table.name)).await
+                without_key(&source, &target, &self.place.table(&table.name)).await
             }
         };
         retrying(self.retries, &table.name, compare).await
@@ -138,72 +140,119 @@ impl Verifier<'_> {
         target: &Reader,
     ) -> Result<TableVerification> {
         let state = self.survey.known_state(table, plan).unwrap_or_default();
-        let window = state
-            .watermark()
-            .filter(|_| state.is_loaded())
-            .and_then(|watermark| plan.bounds(watermark, &self.survey.clock));
-        let rows = window.as_ref().map(|window| window.ages()).unwrap_or_default();
-        let from = |after| {
+        let window = match state.watermark() {
+            Some(watermark) if state.is_loaded() => plan.bounds(watermark, &self.survey.clock),
+            _ => None,
+        };
+        let tagged_by_age = window.as_ref().map(|window| window.ages()).unwrap_or_default();
+        let KeyedDifferences { mut found, changed_since_last_run } =
+            self.compare_by_key(plan, source, target, &tagged_by_age).await?;
+
+        let place = self.place.table(&table.name);
+        let behind = found.missing + found.different;
+        found.status = Status::ok_if(behind == 0 && (found.extra == 0 || !plan.destination.follows_deletes()));
+        found.deletes_held = why_extra_rows_stay(plan, &state, &found, &place);
+        if window.is_some() {
+            let damage = behind - changed_since_last_run;
+            found.lag = Some(changed_since_last_run);
+            found.damage = Some(damage);
+            if damage > 0 {
+                found.notes.push(problem::notes::damage(damage).wording(&place).line());
+            }
+        }
+        Ok(found)
+    }
+
+    async fn compare_by_key(
+        &self,
+        plan: &TablePlan,
+        source: &Reader,
+        target: &Reader,
+        tagged_by_age: &Selection,
+    ) -> Result<KeyedDifferences> {
+        let compare_after = |key| {
+            let range = KeyRange::after(key);
             Comparison::tagged(
                 source.clone(),
                 target.clone(),
                 Depth::Values,
-                KeyRange::after(after),
+                range,
                 TableSize::Any,
-                rows.clone(),
+                tagged_by_age.clone(),
             )
         };
-        let mut comparison = from(None);
-
-        let mut found = TableVerification::default();
-        let mut lag = 0;
-        let tally = |count: &mut u64, keys: &mut Vec<String>, key: Key| {
-            *count += 1;
-            keys.extend((keys.len() < SHOWN_KEYS).then(|| key.to_string()));
-        };
-        while let Some(differences) = comparison.next(None).await? {
-            found.read += differences.compared;
-            for key in &differences.extra {
-                tally(&mut found.extra, &mut found.extra_keys, Key::whole(key));
-            }
-            for change in &differences.changes {
-                lag += u64::from(change.age == Age::InWindow && plan.marks_change(change.columns.as_deref()));
-                let key = source.mapping.key_of(&change.row);
-                match &change.columns {
-                    None => tally(&mut found.missing, &mut found.missing_keys, key),
-                    Some(_) => tally(&mut found.different, &mut found.different_keys, key),
-                }
-                found.columns.extend(
-                    change.columns.iter().flatten().map(|&c| source.mapping.columns[c].source.name.to_string()),
-                );
-            }
-            // The read that is under way ends with the comparison.
-            if let (true, End::At(key)) = (self.pause.holds(), differences.end) {
+        let mut differences = KeyedDifferences::default();
+        let mut comparison = compare_after(None);
+        while let Some(chunk) = comparison.next(None).await? {
+            differences.add(&chunk, plan, &source.mapping);
+            if self.pause.holds()
+                && let End::At(key) = chunk.end
+            {
+                // Dropping the comparison ends its read, so that the source is left alone during the pause.
                 drop(comparison);
                 self.pause.ended().await;
-                comparison = from(Some(key));
+                comparison = compare_after(Some(key));
             }
         }
-        let behind = found.missing + found.different;
-        let status = Status::ok_if(behind == 0 && (found.extra == 0 || !plan.destination.follows_deletes()));
-        let (lag, damage) = window.map(|_| (lag, behind - lag)).unzip();
-        let rows_before = state.baseline().rows_before_deletes.unwrap_or(found.read + found.extra - found.missing);
-        let place = self.place.table(&table.name);
-        let deletes_held = match plan.destination.follows_deletes() {
-            _ if found.extra == 0 => None,
-            true => plan
-                .delete_rules(state.is_inherited())
-                .refusal(found.extra, rows_before)
-                .map(|why| why.message(&place).text),
-            false => Some("deletes = \"keep\"".to_owned()),
-        };
-        let notes = damage.filter(|&rows| rows > 0).map(|rows| problem::notes::damage(rows).wording(&place).line());
-        Ok(TableVerification { status, deletes_held, notes: Vec::from_iter(notes), lag, damage, ..found })
+        Ok(differences)
     }
 }
 
+/// What the compare of a table with a key has found so far.
+#[derive(Default)]
+struct KeyedDifferences {
+    found: TableVerification,
+    /// This counts the missing and different rows that lie in the window, and have a new stamp or rowversion.
+    changed_since_last_run: u64,
+}
+
+impl KeyedDifferences {
+    fn add(&mut self, chunk: &Chunk, plan: &TablePlan, mapping: &TableMapping) {
+        let found = &mut self.found;
+        found.read += chunk.compared;
+        for key in &chunk.extra {
+            found.extra += 1;
+            keep_as_example(&mut found.extra_keys, Key::whole(key));
+        }
+        for change in &chunk.changes {
+            if change.age == Age::InWindow && plan.marks_change(change.columns.as_deref()) {
+                self.changed_since_last_run += 1;
+            }
+            let key = mapping.key_of(&change.row);
+            if let Some(differing) = &change.columns {
+                found.different += 1;
+                keep_as_example(&mut found.different_keys, key);
+                found.columns.extend(differing.iter().map(|&c| mapping.columns[c].source.name.to_string()));
+            } else {
+                found.missing += 1;
+                keep_as_example(&mut found.missing_keys, key);
+            }
+        }
+    }
+}
+
+fn keep_as_example(examples: &mut Vec<String>, key: Key) {
+    if examples.len() < SHOWN_KEYS {
+        examples.push(key.to_string());
+    }
+}
+
+/// Returns `None` if there are no extra rows, or if a run would delete them.
+fn why_extra_rows_stay(plan: &TablePlan, state: &State, found: &TableVerification, place: &Place) -> Option<String> {
+    if found.extra == 0 {
+        return None;
+    }
+    if !plan.destination.follows_deletes() {
+        return Some("deletes = \"keep\"".to_owned());
+    }
+    let target_rows = found.read + found.extra - found.missing;
+    let rows_before = state.baseline().rows_before_deletes.unwrap_or(target_rows);
+    let refusal = plan.delete_rules(state.is_inherited()).refusal(found.extra, rows_before)?;
+    Some(refusal.message(place).text)
+}
+
 /// Without a key no row has a counterpart, so one that was updated is both missing and extra.
-async fn as_bags(source: &Reader, target: &Reader, place: &Place) -> Result<TableVerification> {
+async fn without_key(source: &Reader, target: &Reader, place: &Place) -> Result<TableVerification> {
     let found = compare_bags(source, target, SHOWN_KEYS).await?;
     let is_equal = found.missing + found.extra == 0;
     let note = "so many rows differ that only some were listed, and the true numbers are higher";
@@ -212,19 +261,23 @@ async fn as_bags(source: &Reader, target: &Reader, place: &Place) -> Result<Tabl
         read: found.rows,
         missing: found.missing,
         extra: found.extra,
-        missing_rows: found.missing_rows.iter().map(shown).collect(),
-        extra_rows: found.extra_rows.iter().map(shown).collect(),
-        notes: Vec::from_iter((!found.is_exact).then(|| note.to_owned())),
+        missing_rows: found.missing_rows.iter().map(row_as_text).collect(),
+        extra_rows: found.extra_rows.iter().map(row_as_text).collect(),
+        notes: if found.is_exact { Vec::new() } else { vec![note.to_owned()] },
         error: (!is_equal).then(|| problem::run::rows_differ().message(place)),
         ..Default::default()
     })
 }
 
 /// Writes a row on one line, with the start of each value.
-fn shown(row: &Row) -> String {
-    let start = |value| {
-        let text = Literal::from(value).to_string();
-        text.char_indices().nth(SHOWN_LETTERS).map_or(text.clone(), |(end, _)| format!("{}...", &text[..end]))
-    };
-    format!("({})", row.iter().map(start).collect::<Vec<_>>().join(", "))
+fn row_as_text(row: &Row) -> String {
+    let values: Vec<_> = row.iter().map(|value| shortened(Literal::from(value).to_string())).collect();
+    format!("({})", values.join(", "))
+}
+
+fn shortened(text: String) -> String {
+    match text.char_indices().nth(SHOWN_LETTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
 }
