@@ -1,4 +1,4 @@
-/// Every value of every row is an allocation, which one thread makes and another frees.
+/// The allocator's speed matters, since the values of rows are allocated by one thread and freed by another.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,4 +1,4 @@
-//! Logs and progress, on stderr: bars on a terminal, timestamped lines anywhere else.
+//! Writes logs and progress to stderr, as bars on a terminal and as timestamped lines anywhere else.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -10,12 +10,12 @@ use super::args::Display;
 use crate::report::Terminal;
 
 pub fn start(display: Display) -> Terminal {
-    let terminal = io::stderr().is_terminal();
+    let is_terminal = io::stderr().is_terminal();
     let progress =
         Terminal::on(if display.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() });
     let level = match display.verbose {
         0 if display.quiet => Level::ERROR,
-        0 if terminal => Level::WARN,
+        0 if is_terminal => Level::WARN,
         0 => Level::INFO,
         1 => Level::DEBUG,
         _ => Level::TRACE,
@@ -25,11 +25,12 @@ pub fn start(display: Display) -> Terminal {
         .with_writer(move || AboveBars(bars.clone()))
         .with_target(false)
         .with_timer(fmt::time::ChronoLocal::new("%FT%T%.3f%:z".to_owned()));
-    // Only our own events: the driver's quote the server's messages, and those quote rows.
+    // Only our own events are logged. The driver's events quote the server's messages, which may hold values of rows.
     tracing_subscriber::registry().with(Targets::new().with_target("stagecopy", level)).with(lines).init();
     progress
 }
 
+/// Writes a log line while the progress bars are hidden, so that the two do not mix.
 struct AboveBars(Terminal);
 
 impl Write for AboveBars {

@@ -1,4 +1,4 @@
-//! Arguments to a command, and its outcome to text, JSON and an exit code.
+//! Turns the arguments into a command, and the command's outcome into text, JSON and an exit code.
 
 mod args;
 mod dispatch;

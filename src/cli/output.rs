@@ -1,4 +1,4 @@
-//! Results to stdout, problems to stderr, and the exit code.
+//! Writes results to stdout and problems to stderr, and chooses the exit code.
 
 use std::{
     io::{self, Write},
@@ -19,12 +19,12 @@ pub trait Shown: Serialize {
     fn status(&self) -> Status;
     fn text(&self) -> String;
 
-    /// Under `-q`, this is all that a failure prints, if it is set.
+    /// If a result has an alert, a failure under `-q` prints the alert and nothing else.
     fn alert(&self) -> Option<String> {
         None
     }
 
-    /// What went wrong, where `text` does not say so.
+    /// Lists what went wrong, unless `text` has said so already.
     fn problems(&self) -> Vec<String> {
         Vec::new()
     }
@@ -34,13 +34,18 @@ pub fn show(result: &impl Shown, display: Display) -> Result<ExitCode> {
     let ok = result.status() == Status::Ok;
     if display.json {
         print_json(&serde_json::to_string(result)?)?;
-    } else if let Some(alert) = result.alert().filter(|_| display.quiet && !ok) {
+    } else if display.quiet
+        && !ok
+        && let Some(alert) = result.alert()
+    {
         write!(io::stderr(), "{alert}").ok();
         return Ok(exit_code(result.status()));
     } else if !(display.quiet && ok) {
         print(&result.text())?;
     }
-    result.problems().iter().for_each(|problem| complain(problem));
+    for problem in result.problems() {
+        print_error(&problem);
+    }
     Ok(exit_code(result.status()))
 }
 
@@ -59,7 +64,7 @@ pub fn fail(error: &anyhow::Error, place: &Place, display: Display) -> ExitCode 
         let object = serde_json::json!({ "status": status, "tables": [], "error": text, "error_code": code });
         print_json(&object.to_string()).ok();
     }
-    complain(&text);
+    print_error(&text);
     ExitCode::from(code.exit_code())
 }
 
@@ -80,6 +85,6 @@ fn print(text: &str) -> io::Result<()> {
     }
 }
 
-fn complain(problem: &str) {
+fn print_error(problem: &str) {
     writeln!(io::stderr(), "error: {problem}").ok();
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use tokio_util::sync::CancellationToken;
 
-/// The token is cancelled by Ctrl-C, and by what a scheduler or the system sends to stop a job.
+/// Returns a token that is cancelled by Ctrl-C, and by what a scheduler or the system sends to stop a job.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
     let signal = any_signal()?;
     let stop = CancellationToken::new();

@@ -1,6 +1,6 @@
-//! Sums up the tables of many databases, so that a thousand fit on a screen. The JSON has each.
+//! Sums up the tables of many databases, so that a thousand fit on a screen. The JSON lists every table.
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::HashMap};
 
 use itertools::Itertools;
 
@@ -15,33 +15,37 @@ pub fn grouped<T, K: std::hash::Hash + Eq>(items: impl IntoIterator<Item = T>, k
     let mut places = HashMap::new();
     for item in items {
         let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        if place == groups.len() {
+            groups.push(Vec::new());
+        }
         groups[place].push(item);
     }
     groups
 }
 
-/// Returns each table with its namesakes in the other databases.
+/// Groups each table with its namesakes, which are the tables of the same name in the other databases.
 pub fn by_table<T: Line>(tables: &[T]) -> Vec<Vec<&T>> {
-    grouped(tables.iter().enumerate(), |(i, table)| (table.name(), table.database().is_none().then_some(*i)))
-        .into_iter()
-        .map(|group| group.into_iter().map(|(_, table)| table).collect())
-        .collect()
+    let groups = grouped(tables.iter().enumerate(), |&(position, table)| {
+        // A table without a database has no namesakes. Its position keeps it in a group of its own.
+        let own_position = if table.database().is_none() { Some(position) } else { None };
+        (table.name(), own_position)
+    });
+    groups.into_iter().map(|group| group.into_iter().map(|(_, table)| table).collect()).collect()
 }
 
-/// Gives the word of all, or else how many have each.
+/// Returns the word if all are the same. Otherwise it counts each, the commonest first, as in "7 ok, 1 failed".
 pub fn tally(words: impl Iterator<Item = String>) -> String {
     match grouped(words, String::clone).as_slice() {
         [same] => same[0].clone(),
         groups => groups
             .iter()
-            .sorted_by_key(|group| usize::MAX - group.len())
+            .sorted_by_key(|group| Reverse(group.len()))
             .map(|group| format!("{} {}", group.len(), group[0]))
             .join(", "),
     }
 }
 
-/// Continues a count of tables.
+/// Returns the words that follow a count of tables, as in " in 3 databases". A job with one source has none.
 pub fn in_databases<T: Line>(tables: &[T]) -> String {
     match tables.iter().filter_map(Line::database).unique().count() {
         0 => String::new(),
@@ -50,6 +54,7 @@ pub fn in_databases<T: Line>(tables: &[T]) -> String {
     }
 }
 
+/// Lists the first few names and counts the rest, as in "a, b, c and 5 more".
 pub fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let names = names.unique().collect_vec();
     match names.len() {
@@ -58,63 +63,67 @@ pub fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
     }
 }
 
-/// Names the databases of messages that differ only in the database's name. The first one's is shown as it is, so that
-/// its command can be pasted.
+/// Names the databases of messages that differ only in the database's name. The first database stands apart, since its
+/// message is the one that is shown, with a command that can be pasted.
 pub fn first_and_likewise<'a>(databases: impl Iterator<Item = &'a str>) -> String {
     let mut databases = databases.unique();
     let first = databases.next().unwrap_or_default();
-    match some_of(databases) {
-        others if others.is_empty() => first.to_owned(),
-        others => format!("{first} (and likewise in {others})"),
-    }
+    let others = some_of(databases);
+    if others.is_empty() { first.to_owned() } else { format!("{first} (and likewise in {others})") }
 }
 
 /// Puts `{database}` where a text has its database's name as a word.
-pub fn general(text: &str, database: Option<&str>) -> String {
+pub fn with_placeholder(text: &str, database: Option<&str>) -> String {
     let Some(name) = database else { return text.to_owned() };
-    let is_in_word = |c: Option<char>| c.is_some_and(|c| c.is_alphanumeric() || c == '_');
-    let mut general = String::new();
-    let mut done = 0;
-    for (at, _) in text.match_indices(name) {
-        if !is_in_word(text[..at].chars().next_back()) && !is_in_word(text[at + name.len()..].chars().next()) {
-            general.extend([&text[done..at], DATABASE]);
-            done = at + name.len();
+    let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+    let mut replaced = String::new();
+    let mut copied_to = 0;
+    for (start, _) in text.match_indices(name) {
+        let end = start + name.len();
+        if !text[..start].ends_with(is_in_word) && !text[end..].starts_with(is_in_word) {
+            replaced.push_str(&text[copied_to..start]);
+            replaced.push_str(DATABASE);
+            copied_to = end;
         }
     }
-    general + &text[done..]
+    replaced + &text[copied_to..]
 }
 
-/// Writes each message after its table. Where there are databases, each distinct one comes once.
-pub fn messages<'a, T: Line + 'a>(said: impl Iterator<Item = (&'a T, String)>) -> Vec<String> {
-    let said = said.collect_vec();
-    if said.iter().all(|(table, _)| table.database().is_none()) {
-        return said.iter().map(|(table, message)| format!("{}: {message}", table.name())).collect();
+/// Writes each message after the name of its table. In a job with `databases`, messages that differ only in the
+/// database's name share one line.
+pub fn messages<T: Line>(messages: Vec<(&T, String)>) -> Vec<String> {
+    if messages.iter().all(|(table, _)| table.database().is_none()) {
+        return messages.iter().map(|(table, message)| format!("{}: {message}", table.name())).collect();
     }
-    let alike = grouped(said, |(table, message)| general(message, table.database()));
-    let line = |group: &Vec<(&T, String)>| {
-        let tables = || group.iter().map(|(table, _)| table);
-        let message = &group[0].1;
-        let is_the_same = group.iter().all(|(_, other)| other == message);
-        let databases = tables().filter_map(|t| t.database());
-        let databases = if is_the_same { some_of(databases) } else { first_and_likewise(databases) };
-        format!("{} in {databases}: {message}", some_of(tables().map(|t| t.name())))
-    };
-    let more = alike.len().checked_sub(SHOWN_MESSAGES).filter(|&more| more > 0);
-    alike
-        .iter()
-        .take(SHOWN_MESSAGES)
-        .map(line)
-        .chain(more.map(|more| format!("and {more} more, which --json shows")))
-        .collect()
+    let groups = grouped(messages, |(table, message)| with_placeholder(message, table.database()));
+    let mut lines = groups.iter().take(SHOWN_MESSAGES).map(|alike| shared_line(alike)).collect_vec();
+    if groups.len() > SHOWN_MESSAGES {
+        lines.push(format!("and {} more, which --json shows", groups.len() - SHOWN_MESSAGES));
+    }
+    lines
 }
 
+fn shared_line<T: Line>(alike: &[(&T, String)]) -> String {
+    let (_, message) = &alike[0];
+    let are_identical = alike.iter().all(|(_, other)| other == message);
+    let tables = some_of(alike.iter().map(|(table, _)| table.name()));
+    let databases = alike.iter().filter_map(|(table, _)| table.database());
+    let databases = if are_identical { some_of(databases) } else { first_and_likewise(databases) };
+    format!("{tables} in {databases}: {message}")
+}
+
+/// Returns a line for each problem of these tables.
 pub fn errors<'a, T: Line + 'a>(tables: impl IntoIterator<Item = &'a T>) -> Vec<String> {
-    messages(tables.into_iter().flat_map(|table| {
-        table.error().into_iter().flat_map(|error| error.text.lines()).map(move |line| (table, line.to_owned()))
-    }))
+    let mut problems = Vec::new();
+    for table in tables {
+        if let Some(error) = table.error() {
+            problems.extend(error.text.lines().map(|line| (table, line.to_owned())));
+        }
+    }
+    messages(problems)
 }
 
-pub fn notes<'a, T: Line + 'a>(tables: &'a [T], of: impl Fn(&'a T) -> &'a Vec<String>) -> String {
-    let said = tables.iter().flat_map(|table| of(table).iter().map(move |note| (table, note.clone())));
-    messages(said).iter().map(|note| format!("note: {note}\n")).collect()
+pub fn notes<'a, T: Line + 'a>(tables: &'a [T], notes_of: impl Fn(&'a T) -> &'a Vec<String>) -> String {
+    let notes = tables.iter().flat_map(|table| notes_of(table).iter().map(move |note| (table, note.clone())));
+    messages(notes.collect()).iter().map(|note| format!("note: {note}\n")).collect()
 }
