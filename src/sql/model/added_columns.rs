@@ -5,7 +5,9 @@ use itertools::Itertools;
 
 use super::{ColumnDef, ColumnName, Literal, ObjectName, Params, Size, SqlType, Statement, Value, quote};
 
+/// The column of a history that holds the load which ended a version.
 pub const END_LOAD: &str = "EndLoadID";
+/// The column of a history that says what ended a version: `update` or `delete`.
 pub const ENDED_BY: &str = "EndedBy";
 
 #[derive(Debug, Clone, Default)]
@@ -15,17 +17,18 @@ pub struct AddedColumns {
     pub load_column: Option<ColumnDef>,
     /// A row that has a value here is marked as deleted, and reads leave it out.
     pub deleted_column: Option<ColumnDef>,
-    /// Without this, the column holds only marks from earlier runs, which a returning key clears.
+    /// Deletes mark their rows. If this is false, `deleted_column` holds only the marks of earlier runs, and a mark is
+    /// cleared when its key comes back.
     pub marks: bool,
     pub history: Option<HistoryTable>,
-    /// It is 0 outside a run.
+    /// The number of the present load, or 0 outside a run.
     pub load_id: i64,
 }
 
 #[derive(Debug, Clone)]
 pub struct HistoryTable {
     pub table: ObjectName,
-    /// The target's columns that it receives.
+    /// The target's columns that are copied into the history.
     pub columns: Vec<ColumnName>,
 }
 
@@ -46,28 +49,31 @@ impl AddedColumns {
         self.constants.iter().any(|(column, _)| column.name == name)
     }
 
-    /// Returns what a bulk load adds to each row, or `None` if it cannot carry the type of a column.
+    /// Returns what a bulk load adds to each row, or `None` if a bulk load cannot carry the type of one of the columns.
     pub fn values(&self) -> Option<Vec<(&ColumnDef, Value)>> {
-        let load = self.load_column.iter().map(|column| (column, Literal::Int(self.load_id)));
-        let value = |(column, value): (&'_ ColumnDef, Literal)| match (&column.ty, value) {
-            (SqlType::BigInt, Literal::Int(n)) => Some(Value::I64(Some(n))),
-            (SqlType::Int, Literal::Int(n)) => Some(Value::I32(Some(n.try_into().ok()?))),
-            (SqlType::NChar(Size::Var(..=2000)), Literal::Text(text)) => Some(Value::String(Some(text.into()))),
-            _ => None,
-        };
-        let all = self.constants.iter().map(|(column, value)| (column, value.clone())).chain(load);
-        all.map(|pair| Some((pair.0, value(pair)?))).collect()
+        let mut values = Vec::new();
+        for (column, value) in &self.constants {
+            values.push((column, bulk_value(&column.ty, value)?));
+        }
+        if let Some(column) = &self.load_column {
+            values.push((column, bulk_value(&column.ty, &Literal::Int(self.load_id))?));
+        }
+        Some(values)
     }
 
     /// Writes the statements that a script has to start with.
     pub fn declare(&self, params: &mut Params) -> String {
-        let constants = self.constants.iter().enumerate().map(|(i, (column, value))| {
-            format!("DECLARE @constant{i} {} = {};\n", column.ty, params.bind(value.clone()))
-        });
-        let load = self.load_column.iter().map(|_| format!("DECLARE @load bigint = {};\n", self.load_id));
-        constants.chain(load).collect()
+        let mut script = String::new();
+        for (i, (column, value)) in self.constants.iter().enumerate() {
+            script += &format!("DECLARE @constant{i} {} = {};\n", column.ty, params.bind(value.clone()));
+        }
+        if self.load_column.is_some() {
+            script += &format!("DECLARE @load bigint = {};\n", self.load_id);
+        }
+        script
     }
 
+    /// Makes a statement of a script, with the declarations before it.
     pub fn statement(&self, script: &str, mut params: Params) -> Statement {
         let text = self.declare(&mut params) + script;
         params.finish(text)
@@ -75,10 +81,14 @@ impl AddedColumns {
 
     /// The conditions under which a read of `t` takes a row.
     pub(in crate::sql) fn conditions_of_read(&self, params: &mut Params) -> Vec<String> {
-        let owned = self.constants.iter().map(|(column, value)| {
-            format!("{} = CAST({} AS {})", column.in_read(), params.bind(value.clone()), column.ty)
-        });
-        owned.chain(self.deleted_column.iter().map(|column| format!("{} IS NULL", column.in_read()))).collect()
+        let mut conditions = Vec::new();
+        for (column, value) in &self.constants {
+            conditions.push(format!("{} = CAST({} AS {})", column.in_read(), params.bind(value.clone()), column.ty));
+        }
+        if let Some(column) = &self.deleted_column {
+            conditions.push(format!("{} IS NULL", column.in_read()));
+        }
+        conditions
     }
 
     /// Continues a condition, so that it holds only for this job's rows of `alias`.
@@ -89,21 +99,31 @@ impl AddedColumns {
 
     /// Continues a condition, so that it holds only for rows of `t` that are not marked.
     pub(in crate::sql) fn and_unmarked(&self) -> String {
-        self.deleted_column.iter().map(|column| format!(" AND {} IS NULL", column.in_read())).join("")
+        match &self.deleted_column {
+            Some(column) => format!(" AND {} IS NULL", column.in_read()),
+            None => String::new(),
+        }
     }
 
-    /// The columns that an `INSERT` adds, and their values, each to continue a list.
+    /// Returns the columns that an `INSERT` adds, and their values. Both texts continue a list.
     pub(in crate::sql) fn inserted(&self) -> (String, String) {
-        let constants = self.constants.iter().enumerate().map(|(i, (column, _))| (column, format!("@constant{i}")));
-        let load = self.load_column.iter().map(|column| (column, "@load".to_owned()));
-        let unmarked = self.deleted_column.iter().map(|column| (column, "NULL".to_owned()));
-        let all = constants.chain(load).chain(unmarked);
-        all.map(|(column, value)| (format!(", {}", quote(&column.name)), format!(", {value}"))).unzip()
+        let columns = self.columns().map(|column| format!(", {}", quote(&column.name))).join("");
+        let mut values = (0..self.constants.len()).map(|i| format!(", @constant{i}")).join("");
+        if self.load_column.is_some() {
+            values += ", @load";
+        }
+        if self.deleted_column.is_some() {
+            values += ", NULL";
+        }
+        (columns, values)
     }
 
     /// Continues a list of assignments.
     pub(in crate::sql) fn and_set_load(&self) -> String {
-        self.load_column.iter().map(|column| format!(", {} = @load", quote(&column.name))).join("")
+        match &self.load_column {
+            Some(column) => format!(", {} = @load", quote(&column.name)),
+            None => String::new(),
+        }
     }
 
     /// Copies the rows of `t` that a `FROM` clause selects into the history, before they change.
@@ -117,27 +137,34 @@ impl AddedColumns {
         )
     }
 
-    /// Deletes some of the job's versions that this load or an earlier one has ended, and counts them.
+    /// Deletes up to `rows` of the job's versions that the load `through` or an earlier one has ended, and counts them.
     pub fn prune(&self, through: i64, rows: u64) -> Statement {
         let table = self.history.as_ref().expect("only a history is pruned").table.quoted();
-        let owned = self
-            .constants
-            .iter()
-            .enumerate()
-            .map(|(i, (column, _))| format!(" AND {} = @constant{i}", quote(&column.name)));
-        let script = format!(
-            "DELETE TOP ({rows}) FROM {table} WHERE {END_LOAD} <= {through}{}; SELECT @@ROWCOUNT;",
-            owned.format("")
-        );
+        let constants = self.constants.iter().enumerate();
+        let owned = constants.map(|(i, (column, _))| format!(" AND {} = @constant{i}", quote(&column.name))).join("");
+        let script =
+            format!("DELETE TOP ({rows}) FROM {table} WHERE {END_LOAD} <= {through}{owned}; SELECT @@ROWCOUNT;");
         self.statement(&script, Params::default())
     }
 
     /// Deletes or marks the rows of `t` that a `FROM` clause selects.
     pub(in crate::sql) fn remove(&self, from: &str) -> String {
-        let verb = match self.deleted_column.as_ref().filter(|_| self.marks) {
-            Some(column) => format!("UPDATE t SET {} = SYSUTCDATETIME(){}", quote(&column.name), self.and_set_load()),
-            None => "DELETE t".to_owned(),
+        let verb = match &self.deleted_column {
+            Some(column) if self.marks => {
+                format!("UPDATE t SET {} = SYSUTCDATETIME(){}", quote(&column.name), self.and_set_load())
+            }
+            _ => "DELETE t".to_owned(),
         };
         format!("{}{verb} FROM {from};\nSET @deleted = @deleted + @@ROWCOUNT;\n", self.archive(from, "delete"))
+    }
+}
+
+/// Returns a value as a bulk load sends it to a column of this type, or `None` if a bulk load cannot carry it.
+fn bulk_value(ty: &SqlType, value: &Literal) -> Option<Value> {
+    match (ty, value) {
+        (SqlType::BigInt, &Literal::Int(n)) => Some(Value::I64(Some(n))),
+        (SqlType::Int, &Literal::Int(n)) => Some(Value::I32(Some(n.try_into().ok()?))),
+        (SqlType::NChar(Size::Var(..=2000)), Literal::Text(text)) => Some(Value::String(Some(text.clone().into()))),
+        _ => None,
     }
 }

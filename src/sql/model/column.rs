@@ -9,7 +9,7 @@ pub struct Collation {
 }
 
 impl Collation {
-    /// T-SQL cannot quote a collation, so a name that would need quotes is no collation.
+    /// Returns `None` for a name that would need quotes, since T-SQL cannot quote a collation.
     pub fn new(name: String, code_page: u32) -> Option<Self> {
         let plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         plain.then_some(Self { name, code_page })
@@ -62,6 +62,7 @@ impl ColumnDef {
         format!("t.{}", quote(&self.name))
     }
 
+    /// Writes the `COLLATE` clause that continues a type or a value, if the column has a collation.
     pub(in crate::sql) fn collate(&self) -> String {
         self.collation.as_ref().map_or_else(String::new, |c| format!(" COLLATE {}", c.name))
     }
@@ -78,19 +79,20 @@ impl ColumnDef {
         self.ty.holds(&other.ty) && !recoded
     }
 
-    /// Returns this column as it has to be to hold the values of `other` too, if any type does.
+    /// Returns this column, widened so that it holds the values of `other` too. Returns `None` if no type holds both.
     pub fn widened_for(&self, other: &Self) -> Option<Self> {
         let ty = self.ty.holding_both(&other.ty)?;
-        let collation = self.collation.clone().or(other.collation.clone()).filter(|_| ty.is_text());
+        let collation = if ty.is_text() { self.collation.clone().or(other.collation.clone()) } else { None };
         let wider = Self { ty, collation, ..self.clone() };
-        match wider.ty {
-            _ if wider.holds(self) && wider.holds(other) => Some(wider),
-            // Only Unicode holds the letters of two code pages.
-            SqlType::Char(size) => {
-                let ty = SqlType::NChar(size.limit().filter(|&length| length <= 4000).map_or(Size::Max, Size::Var));
-                Some(Self { ty, ..wider })
-            }
-            _ => None,
+        if wider.holds(self) && wider.holds(other) {
+            return Some(wider);
         }
+        // Only Unicode holds the letters of two code pages.
+        let SqlType::Char(size) = wider.ty else { return None };
+        let size = match size.limit() {
+            Some(length) if length <= 4000 => Size::Var(length),
+            _ => Size::Max,
+        };
+        Some(Self { ty: SqlType::NChar(size), ..wider })
     }
 }

@@ -57,6 +57,7 @@ impl ColumnMapping {
         self.source.ty.key_bytes().is_none()
     }
 
+    /// Says whether this is a text column that travels as bytes.
     fn is_text_as_bytes(&self) -> bool {
         self.target.ty.is_text() && !self.wire.is_text()
     }
@@ -92,33 +93,34 @@ impl ColumnMapping {
         if self.target.ty == SqlType::NChar(Size::Legacy) {
             return format!("CAST({value} AS nvarchar(max))");
         }
-        let by_assignment = match self.target.ty {
+        let converts_by_assignment = match self.target.ty {
             SqlType::Char(Size::Legacy) | SqlType::Binary(Size::Legacy) => true,
             // A cast would read the bytes in the database's code page; assignment keeps them.
             SqlType::Char(_) => self.is_text_as_bytes(),
             _ => false,
         };
-        match self.wire == self.target.ty || by_assignment {
-            true => value.to_owned(),
-            false => format!("CAST({value} AS {})", self.target.ty),
+        if self.wire == self.target.ty || converts_by_assignment {
+            value.to_owned()
+        } else {
+            format!("CAST({value} AS {})", self.target.ty)
         }
     }
 
     /// This condition holds where the target's column is not exactly the work-table value.
     pub(in crate::sql) fn differs(&self, value: &str) -> String {
-        let held = self.read(Side::Target);
+        let stored = self.read(Side::Target);
         // `=` ignores letter case, trailing spaces and zeros, and offsets.
-        let lengths = format!("DATALENGTH({held}) <> DATALENGTH({value})");
+        let lengths_differ = format!("DATALENGTH({stored}) <> DATALENGTH({value})");
         let unequal = match self.wire {
             SqlType::Char(_) | SqlType::NChar(_) => {
                 let exact = |text| format!("CAST({text} AS nvarchar(max)) COLLATE Latin1_General_BIN2");
-                format!("{} <> {} OR {lengths}", exact(held.as_str()), exact(value))
+                format!("{} <> {} OR {lengths_differ}", exact(stored.as_str()), exact(value))
             }
-            SqlType::Binary(_) => format!("{held} <> {value} OR {lengths}"),
+            SqlType::Binary(_) => format!("{stored} <> {value} OR {lengths_differ}"),
             SqlType::DateTimeOffset(_) => {
-                format!("{held} <> {value} OR DATEPART(TZOFFSET, {held}) <> DATEPART(TZOFFSET, {value})")
+                format!("{stored} <> {value} OR DATEPART(TZOFFSET, {stored}) <> DATEPART(TZOFFSET, {value})")
             }
-            _ => format!("{held} <> {value}"),
+            _ => format!("{stored} <> {value}"),
         };
         let column = self.target.in_read();
         format!("{unequal} OR ({column} IS NULL AND {value} IS NOT NULL) OR ({column} IS NOT NULL AND {value} IS NULL)")
@@ -137,7 +139,8 @@ impl ColumnMapping {
     pub(in crate::sql) fn param(&self, side: Side, value: &Literal, params: &mut Params) -> String {
         let column = self.column(side);
         let param = params.bind(value.clone());
-        // Sizes and digits are the target's, the wider of the two: its keys bound source reads too.
+        // The size and the digits are those of the target, which is the wider column, since keys from the target bound
+        // reads of the source too.
         let size = match self.target.ty {
             SqlType::Char(size) | SqlType::NChar(size) | SqlType::Binary(size) => {
                 size.limit().map_or(Size::Max, Size::Var)
@@ -155,7 +158,8 @@ impl ColumnMapping {
         }
     }
 
-    /// Works like [`Self::param`], for a bound that a scan may test on every row.
+    /// Works like [`Self::param`], for a bound that a scan may test on every row. A date is sent in the column's own
+    /// type, so that it is not converted for each row.
     pub(in crate::sql) fn bound(&self, side: Side, value: &Literal, params: &mut Params) -> String {
         let ty = &self.column(side).ty;
         if let (SqlType::Date | SqlType::DateTime | SqlType::DateTime2(_), Literal::Text(text)) = (ty, value)
@@ -169,18 +173,19 @@ impl ColumnMapping {
 
     /// Says whether the two columns sort and match their values alike.
     pub fn collates_alike(&self) -> bool {
-        let narrow = |column: &ColumnDef| matches!(column.ty, SqlType::Char(_));
-        self.source.collation == self.target.collation && narrow(&self.source) == narrow(&self.target)
+        let has_code_page = |column: &ColumnDef| matches!(column.ty, SqlType::Char(_));
+        self.source.collation == self.target.collation && has_code_page(&self.source) == has_code_page(&self.target)
     }
 
     /// The column of table `t` as the `by` side would sort and match it.
     pub(in crate::sql) fn collated(&self, side: Side, by: Side) -> String {
         let column = self.column(side).in_read();
-        let like = self.column(by);
-        match like.ty {
+        let by_column = self.column(by);
+        match by_column.ty {
             SqlType::Char(size) | SqlType::NChar(size) if side != by && !self.collates_alike() => {
-                let ty = resized(&like.ty, size.limit().map_or(Size::Max, |_| Size::Var(4000)));
-                format!("CAST({column}{} AS {ty})", like.collate())
+                let size = if size.limit().is_some() { Size::Var(4000) } else { Size::Max };
+                let ty = resized(&by_column.ty, size);
+                format!("CAST({column}{} AS {ty})", by_column.collate())
             }
             _ => column,
         }
@@ -203,6 +208,7 @@ impl ColumnMapping {
     }
 }
 
+/// Gives a text or binary type another size.
 fn resized(ty: &SqlType, size: Size) -> SqlType {
     match ty {
         SqlType::Char(_) => SqlType::Char(size),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Literal, same_name};
 
-/// It keeps its spelling, but compares, sorts and hashes as if it were in lower case.
+/// A column's name. It keeps its spelling, but compares, sorts and hashes as if it were in lower case.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ColumnName(String);
@@ -31,7 +31,7 @@ impl ColumnName {
         &self.0
     }
 
-    fn letters(&self) -> impl Iterator<Item = char> {
+    fn lower_case_letters(&self) -> impl Iterator<Item = char> {
         self.0.chars().flat_map(char::to_lowercase)
     }
 }
@@ -68,7 +68,7 @@ impl fmt::Display for ColumnName {
     }
 }
 
-/// It prints as its text does, because the id of a stored shape is a hash of this form.
+/// A name prints as a plain string does, because the id of a stored shape is a hash of the `Debug` form.
 impl fmt::Debug for ColumnName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.0, f)
@@ -89,7 +89,7 @@ impl Ord for ColumnName {
         if self.is_ascii() && other.is_ascii() {
             return self.bytes().map(|c| c.to_ascii_lowercase()).cmp(other.bytes().map(|c| c.to_ascii_lowercase()));
         }
-        self.letters().cmp(other.letters())
+        self.lower_case_letters().cmp(other.lower_case_letters())
     }
 }
 
@@ -101,7 +101,7 @@ impl PartialOrd for ColumnName {
 
 impl Hash for ColumnName {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        for letter in self.letters() {
+        for letter in self.lower_case_letters() {
             letter.hash(state);
         }
     }

@@ -7,14 +7,15 @@ use super::{ColumnName, quote};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct IndexDef {
-    /// Each name comes with whether it is descending.
+    /// The key columns, each with whether it is descending.
     pub keys: Vec<(ColumnName, bool)>,
     pub included: Vec<ColumnName>,
-    /// This is the condition as the server prints it.
+    /// The condition of a filtered index, as the server prints it.
     pub filter: Option<String>,
 }
 
-/// The names have to be spelt alike, so that a target's record follows a column that is renamed only in its letter case.
+/// The names have to be spelt alike, so that a target's record follows a column that is renamed only in its letter
+/// case.
 impl PartialEq for IndexDef {
     fn eq(&self, other: &Self) -> bool {
         let Self { keys, included, filter } = self;
@@ -33,11 +34,11 @@ impl IndexDef {
     }
 
     pub fn depends_on(&self, column: &ColumnName) -> bool {
-        let is_tested = |filter: &String| filter.to_lowercase().contains(&quote(column).to_lowercase());
-        self.columns().contains(column) || self.filter.iter().any(is_tested)
+        let tests_column = |filter: &str| filter.to_lowercase().contains(&quote(column).to_lowercase());
+        self.columns().contains(column) || self.filter.as_deref().is_some_and(tests_column)
     }
 
-    /// Says whether it does all that `other` would.
+    /// Says whether this index does all that `other` would.
     pub fn covers(&self, other: &Self) -> bool {
         self.keys == other.keys
             && other.included.iter().all(|name| self.columns().contains(name))
@@ -47,10 +48,14 @@ impl IndexDef {
     /// What follows the table's name in `CREATE INDEX`.
     pub fn clause(&self) -> String {
         let key = |(name, descending): &(ColumnName, bool)| quote(name) + if *descending { " DESC" } else { "" };
-        let included = self.included.iter().map(|name| quote(name)).join(", ");
-        let included = if included.is_empty() { included } else { format!(" INCLUDE ({included})") };
-        let filter = self.filter.iter().map(|filter| format!(" WHERE {filter}")).join("");
-        format!("({}){included}{filter}", self.keys.iter().map(key).join(", "))
+        let mut clause = format!("({})", self.keys.iter().map(key).join(", "));
+        if !self.included.is_empty() {
+            clause += &format!(" INCLUDE ({})", self.included.iter().map(|name| quote(name)).join(", "));
+        }
+        if let Some(filter) = &self.filter {
+            clause += &format!(" WHERE {filter}");
+        }
+        clause
     }
 }
 
@@ -69,7 +74,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// A columnstore is an index of its own, and no option of another.
+    /// Writes the option of a table or an index. A columnstore is an index of its own, so it has no such option.
     pub(in crate::sql) fn option(self) -> String {
         let level = match self {
             Self::None | Self::Columnstore => "NONE",

@@ -48,7 +48,7 @@ pub struct KeyRange {
     pub through: Option<Key>,
 }
 
-/// Going on would read the same rows for ever.
+/// A cursor did not advance from this key, so going on would read the same rows for ever.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "a pass did not get beyond the key {0}, which the server must sort differently than it compares it; set another `key`"
@@ -58,24 +58,28 @@ pub struct Stuck(Key);
 impl KeyRange {
     /// Leaves out the keys up to and including this one.
     pub fn advance(&mut self, through: Key) -> Result<(), Stuck> {
-        match self.after.replace(through) {
-            Some(earlier) if self.after.as_ref() == Some(&earlier) => Err(Stuck(earlier)),
-            _ => Ok(()),
+        if self.after.as_ref() == Some(&through) {
+            return Err(Stuck(through));
         }
+        self.after = Some(through);
+        Ok(())
     }
 
     pub fn after(key: Option<Key>) -> Self {
         Self { after: key, through: None }
     }
 
-    /// How many leading columns are the same at both ends, and so in every key between them.
+    /// How many leading columns are the same at both ends, and so in every key between them. The last column never
+    /// counts.
     pub(in crate::sql) fn shared_columns(&self) -> usize {
         let (Some(after), Some(through)) = (&self.after, &self.through) else { return 0 };
-        after.0.iter().zip(&through.0).take_while(|(a, b)| a == b).count().min(after.0.len() - 1)
+        let equal_columns = after.0.iter().zip(&through.0).take_while(|(a, b)| a == b).count();
+        equal_columns.min(after.0.len() - 1)
     }
 
     /// The depths of the range's parts, in key order; see `Read::within_part`.
     pub fn parts(&self) -> Rev<Range<usize>> {
-        (self.shared_columns()..self.after.as_ref().map_or(1, |after| after.0.len())).rev()
+        let columns = self.after.as_ref().map_or(1, |after| after.0.len());
+        (self.shared_columns()..columns).rev()
     }
 }

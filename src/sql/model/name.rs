@@ -12,7 +12,7 @@ pub fn text_literal(text: &str) -> String {
     format!("N'{}'", text.replace('\'', "''"))
 }
 
-/// A column name as a user typed it, with or without brackets.
+/// Takes the brackets off a column name as a user typed it, if it has any.
 pub fn unquote(name: &str) -> String {
     match first_part(name) {
         Some((inner, "")) if name.starts_with('[') => inner,
@@ -23,7 +23,7 @@ pub fn unquote(name: &str) -> String {
 /// Names match as under SQL Server's default collation: letter case does not count.
 pub fn same_name(a: &str, b: &str) -> bool {
     let lower = |name| str::chars(name).flat_map(char::to_lowercase);
-    // A wide table compares each of its names with each, and nearly all names are ASCII.
+    // This is a fast path: a wide table compares each of its names with all others, and nearly all names are ASCII.
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { lower(a).eq(lower(b)) }
 }
 
@@ -62,9 +62,9 @@ impl ObjectName {
 /// The form that users read, and that parses back.
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = |p: &str| match p.contains(['.', '[', ']', '"']) || p.trim() != p {
-            true => quote(p),
-            false => p.to_owned(),
+        let part = |name: &str| {
+            let needs_brackets = name.contains(['.', '[', ']', '"']) || name.trim() != name;
+            if needs_brackets { quote(name) } else { name.to_owned() }
         };
         write!(f, "{}.{}", part(&self.schema), part(&self.name))
     }
@@ -98,6 +98,8 @@ impl FromStr for ObjectName {
     }
 }
 
+/// Splits off the first identifier, without its quotes, and returns it with the text after it. Returns `None` if a
+/// quote is left open.
 fn first_part(text: &str) -> Option<(String, &str)> {
     let close = match text.chars().next() {
         Some('[') => ']',
@@ -112,6 +114,7 @@ fn first_part(text: &str) -> Option<(String, &str)> {
     loop {
         let (piece, after) = rest.split_once(close)?;
         part.push_str(piece);
+        // A closing quote that is doubled belongs to the name.
         let Some(more) = after.strip_prefix(close) else {
             return Some((part, after));
         };

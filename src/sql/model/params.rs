@@ -28,19 +28,14 @@ impl Params {
         format!("@P{}", self.0.len())
     }
 
-    /// A wall-clock time as a parameter of the column's own type, so that nothing is converted for
-    /// each row and the column's index is used. For `datetimeoffset` it is taken as UTC.
+    /// Binds a wall-clock time as a parameter of the column's own type, so that nothing is converted for each row and
+    /// the column's index is used. For `datetimeoffset`, the time is taken as UTC.
     pub fn bind_moment(&mut self, at: NaiveDateTime, ty: &SqlType) -> String {
         // An adopted position may lie at either end of the calendar, and a window reaches beyond it.
         let at = within_datetime(at);
-        let days = || (at.date() - NaiveDate::from_yo_opt(1900, 1).expect("a date")).num_days();
-        let seconds = at.num_seconds_from_midnight();
         self.0.push(match ty {
             SqlType::Date => at.date().into_sql(),
-            SqlType::DateTime | SqlType::SmallDateTime => {
-                let ticks = seconds * 300 + (at.nanosecond() / 1_000 * 3 + 5_000) / 10_000;
-                Value::DateTime(Some(tiberius::time::DateTime::new(days() as i32, ticks.min(86_400 * 300 - 1))))
-            }
+            SqlType::DateTime | SqlType::SmallDateTime => datetime_value(at),
             SqlType::DateTimeOffset(_) => at.and_utc().fixed_offset().into_sql(),
             _ => at.into_sql(),
         });
@@ -50,6 +45,16 @@ impl Params {
     pub fn finish(self, text: String) -> Statement {
         Statement { text, params: self.0 }
     }
+}
+
+/// A `datetime` counts the days since 1900, and ticks of 1/300 second since midnight. The time is rounded to the
+/// nearest tick of the same day.
+fn datetime_value(at: NaiveDateTime) -> Value {
+    const TICKS_IN_A_DAY: u32 = 86_400 * 300;
+    let days = (at.date() - NaiveDate::from_yo_opt(1900, 1).expect("a date")).num_days();
+    let microseconds = at.nanosecond() / 1_000;
+    let ticks = at.num_seconds_from_midnight() * 300 + (microseconds * 3 + 5_000) / 10_000;
+    Value::DateTime(Some(tiberius::time::DateTime::new(days as i32, ticks.min(TICKS_IN_A_DAY - 1))))
 }
 
 /// The nearest moment that `datetime` can hold.
@@ -67,9 +72,10 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// Writes it as a script that people can run, with its parameters declared before it.
+    /// Writes the statement as a script that people can run, with its parameters declared first.
     pub fn declared(&self) -> String {
-        let declare = |(value, n): (&Value, usize)| {
+        let mut script = String::new();
+        for (value, n) in self.params.iter().zip(1_usize..) {
             let ty = match value {
                 Value::I64(_) => "bigint",
                 Value::F64(_) => "float",
@@ -80,12 +86,13 @@ impl Statement {
                 Value::DateTimeOffset(_) => "datetimeoffset",
                 _ => "nvarchar(4000)",
             };
-            match Literal::from(value) {
-                Literal::Text(text) => format!("DECLARE @P{n} {ty} = {};\n", text_literal(&text)),
-                other => format!("DECLARE @P{n} {ty} = {other};\n"),
-            }
-        };
-        self.params.iter().zip(1..).map(declare).chain([self.text.clone()]).collect()
+            let literal = match Literal::from(value) {
+                Literal::Text(text) => text_literal(&text),
+                other => other.to_string(),
+            };
+            script += &format!("DECLARE @P{n} {ty} = {literal};\n");
+        }
+        script + &self.text
     }
 }
 

@@ -16,11 +16,11 @@ pub struct TableMapping {
     pub visible: Vec<ColumnName>,
     /// The user's `expressions`, each with the name of the column that it stands for.
     pub expressions: Vec<(ColumnName, String)>,
-    /// Reads of the source use at most so many cores, unless it is 0.
+    /// The most cores that a read of the source may use. 0 leaves that to the server.
     pub max_dop: usize,
     pub added: AddedColumns,
     pub columns: Vec<ColumnMapping>,
-    /// These are positions in `columns`. The list is empty for a table with no key.
+    /// The positions of the key in `columns`. The list is empty for a table with no key.
     pub key: Vec<usize>,
 }
 
@@ -49,14 +49,15 @@ impl TableMapping {
         mapping
     }
 
-    /// The job's rows in the target or in one of its histories, marked ones too, as far as these constants tell.
+    /// A mapping for the job's rows in `table`, which is the target or one of its histories. It takes marked rows too,
+    /// and selects only by the constants for which `has_constant` is true.
     pub fn rows_in(&self, table: &ObjectName, has_constant: impl Fn(&ColumnName) -> bool) -> Self {
         let mut mapping = Self { target: table.clone(), ..self.with_marked_rows() };
         mapping.added.constants.retain(|(column, _)| has_constant(&column.name));
         mapping
     }
 
-    /// The rows that have other values for the job's constants.
+    /// Works like [`Self::rows_in`], but selects by the values in `constants` in place of the job's own.
     pub fn rows_with(&self, table: &ObjectName, constants: &Constants) -> Self {
         let mut mapping = self.rows_in(table, |name| constants.contains_key(name));
         for (column, value) in &mut mapping.added.constants {
@@ -71,9 +72,12 @@ impl TableMapping {
         Self { columns: vec![ColumnMapping::plain(&column)], key: vec![0], ..self }
     }
 
-    /// The columns of the target's key, which its constants lead.
+    /// The columns of the target's key: the constants, and then the source's key. A table with no key has none.
     pub fn target_key(&self) -> Vec<&ColumnDef> {
-        let constants = self.added.constants.iter().map(|(column, _)| column).filter(|_| !self.key.is_empty());
+        if self.key.is_empty() {
+            return Vec::new();
+        }
+        let constants = self.added.constants.iter().map(|(column, _)| column);
         constants.chain(self.key_columns().map(|c| &c.target)).collect()
     }
 
@@ -82,16 +86,13 @@ impl TableMapping {
         self.columns.iter().position(|c| c.source.name == name)
     }
 
-    /// A foreign key at this table, without the columns that are constant here. Reads add those.
+    /// Takes a foreign key from or to the target, and leaves out the pairs of columns in which the target has a
+    /// constant. Reads add the constants by themselves.
     pub fn without_constants(&self, key: &ForeignKey) -> ForeignKey {
-        let own = if key.child == self.target { &key.child_columns } else { &key.parent_columns };
+        let target_columns = if key.child == self.target { &key.child_columns } else { &key.parent_columns };
         let varying = |names: &[ColumnName]| {
-            names
-                .iter()
-                .zip(own)
-                .filter(|(_, own)| !self.added.is_constant(own))
-                .map(|(name, _)| name.clone())
-                .collect()
+            let pairs = names.iter().zip(target_columns);
+            pairs.filter(|(_, in_target)| !self.added.is_constant(in_target)).map(|(name, _)| name.clone()).collect()
         };
         ForeignKey {
             child_columns: varying(&key.child_columns),
@@ -100,10 +101,12 @@ impl TableMapping {
         }
     }
 
-    /// Where these target columns are in a row, if all of them are copied.
+    /// Where these target columns are in a row, if there are any and all of them are copied.
     pub fn positions(&self, names: &[ColumnName]) -> Option<Vec<usize>> {
-        let positions = names.iter().map(|name| self.target_position(name));
-        positions.collect::<Option<Vec<_>>>().filter(|positions| !positions.is_empty())
+        if names.is_empty() {
+            return None;
+        }
+        names.iter().map(|name| self.target_position(name)).collect()
     }
 
     /// Where a target column is in a row, if it is copied.
@@ -125,6 +128,11 @@ impl TableMapping {
 
     pub(in crate::sql) fn select_list(&self, side: Side) -> String {
         self.columns.iter().map(|c| c.read(side)).join(", ")
+    }
+
+    /// Works like [`Self::select_list`], and names the columns as a work table does: `c0`, `c1` and so on.
+    pub(in crate::sql) fn numbered_select_list(&self, side: Side) -> String {
+        self.columns.iter().enumerate().map(|(i, c)| format!("{} AS c{i}", c.read(side))).join(", ")
     }
 }
 

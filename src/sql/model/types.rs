@@ -36,7 +36,7 @@ pub enum SqlType {
     Geography,
     Geometry,
     HierarchyId,
-    /// No wire type carries it exactly.
+    /// A type, by its name, that no wire type carries exactly.
     Unsupported(String),
 }
 
@@ -45,7 +45,7 @@ pub enum Size {
     Fixed(u16),
     Var(u16),
     Max,
-    /// text, ntext and image.
+    /// The size of the old types `text`, `ntext` and `image`.
     Legacy,
 }
 
@@ -67,12 +67,23 @@ impl Size {
     }
 }
 
+/// The digits of an exact number type.
+#[derive(Clone, Copy)]
+pub(in crate::sql) struct Digits {
+    /// The type holds every number with this many digits before the point.
+    whole_held: u8,
+    /// A value of the type has at most this many digits before the point.
+    whole_needed: u8,
+    scale: u8,
+}
+
 impl SqlType {
     /// Reads a type from the fields of `sys.columns`.
     pub fn from_catalog(name: &str, max_length: i64, precision: u8, scale: u8) -> Self {
+        // `max_length` counts bytes, and is -1 for (max).
         let bytes = u16::try_from(max_length).ok();
-        let var = |unit| bytes.map_or(Size::Max, |n| Size::Var(n / unit));
-        let fixed = |unit| Size::Fixed(bytes.unwrap_or(0) / unit);
+        let var = |bytes_per_unit| bytes.map_or(Size::Max, |n| Size::Var(n / bytes_per_unit));
+        let fixed = |bytes_per_unit| Size::Fixed(bytes.unwrap_or(0) / bytes_per_unit);
         match name {
             "bit" => Self::Bit,
             "tinyint" => Self::TinyInt,
@@ -140,13 +151,14 @@ impl SqlType {
         )
     }
 
-    /// The most bytes it takes in an index key; `None` if it cannot be part of one.
+    /// The most bytes that a value takes in an index key, or `None` if the type cannot be part of one.
     pub fn key_bytes(&self) -> Option<u32> {
         match self {
             Self::Char(size) | Self::Binary(size) => size.limit().map(u32::from),
             Self::NChar(size) => size.limit().map(|n| u32::from(n) * 2),
             Self::HierarchyId => Some(892),
             Self::Xml | Self::Json | Self::Geography | Self::Geometry | Self::Unsupported(_) => None,
+            // No other type is larger than the largest `decimal`.
             _ => Some(17),
         }
     }
@@ -156,9 +168,9 @@ impl SqlType {
         self.key_bytes().unwrap_or(32).max(20)
     }
 
-    /// For an exact number, returns the whole digits that it always holds, those it may need, and its scale.
-    pub(in crate::sql) fn digits(&self) -> Option<(u8, u8, u8)> {
-        Some(match *self {
+    /// Returns `None` unless this is an exact number type.
+    pub(in crate::sql) fn digits(&self) -> Option<Digits> {
+        let (whole_held, whole_needed, scale) = match *self {
             Self::Bit => (0, 1, 0),
             Self::TinyInt => (2, 3, 0),
             Self::SmallInt => (4, 5, 0),
@@ -168,7 +180,8 @@ impl SqlType {
             Self::Money => (14, 15, 4),
             Self::Decimal(p, s) | Self::Numeric(p, s) => (p - s, p - s, s),
             _ => return None,
-        })
+        };
+        Some(Digits { whole_held, whole_needed, scale })
     }
 
     /// Returns the least type that holds every value of both, if there is one. Code pages are the caller's concern.
@@ -189,9 +202,14 @@ impl SqlType {
             (Date, SmallDateTime) | (SmallDateTime, Date) => DateTime2(0),
             _ if own.is_moment() => DateTime2(3),
             _ => {
-                let ((_, whole, scale), (_, other_whole, other_scale)) = own.digits().zip(other.digits())?;
-                let scale = scale.max(other_scale);
-                Decimal(Some(whole.max(other_whole) + scale).filter(|&precision| precision <= 38)?, scale)
+                let own = own.digits()?;
+                let other = other.digits()?;
+                let scale = own.scale.max(other.scale);
+                let precision = own.whole_needed.max(other.whole_needed) + scale;
+                if precision > 38 {
+                    return None;
+                }
+                Decimal(precision, scale)
             }
         };
         (wider.holds(&own) && wider.holds(&other)).then_some(wider)
@@ -211,7 +229,7 @@ impl SqlType {
             // tinyint has no sign.
             (TinyInt, _) => false,
             (a, b) => match (a.digits(), b.digits()) {
-                (Some((room, _, scale)), Some((_, need, other_scale))) => room >= need && scale >= other_scale,
+                (Some(own), Some(other)) => own.whole_held >= other.whole_needed && own.scale >= other.scale,
                 _ => false,
             },
         }

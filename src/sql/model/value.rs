@@ -51,7 +51,8 @@ impl From<&Value> for Literal {
             Value::Binary(bytes) => bytes.as_deref().map(|bytes| Self::Bytes(bytes.to_vec())),
             Value::Date(_) => decoded::<NaiveDate>(value).map(|day| day.to_string().into()),
             Value::Time(_) => decoded::<NaiveTime>(value).map(|time| seven_digits(time.format("%T%.9f")).into()),
-            // datetime takes three digits at most; the nearest millisecond names its tick.
+            // The text of a `datetime` may have three decimals at most. The nearest millisecond is enough to tell its
+            // tick of 1/300 second.
             Value::DateTime(_) | Value::SmallDateTime(_) => decoded::<NaiveDateTime>(value)
                 .map(|at| (at + TimeDelta::microseconds(500)).format("%FT%T%.3f").to_string().into()),
             Value::DateTime2(_) => {
@@ -79,6 +80,7 @@ fn decoded<'a, T: FromSql<'a>>(value: &'a Value) -> Option<T> {
     T::from_sql(value).expect("the server sends valid dates and times")
 }
 
+/// Cuts a time with nine decimals to the seven that SQL Server has.
 fn seven_digits(nine_digits: impl ToString) -> String {
     let mut text = nine_digits.to_string();
     text.truncate(text.len() - 2);

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::sql::model::{ColumnDef, ColumnMapping, KeyRange, Params, Side, SqlType, Statement, TableMapping};
 
-/// A mask has a letter for each bucket, and a longer parameter would be a (max) value.
+/// A query selects buckets by a parameter with one character for each. With more than this, that parameter would be a
+/// (max) value.
 const MOST_BUCKETS: u64 = 4000;
 
 /// How the rows of a bag are shared out by their hashes.
@@ -20,7 +21,8 @@ pub struct Buckets {
 }
 
 impl Buckets {
-    /// A bucket that differs is read whole, so each should have few rows. But every run fetches the sum of each.
+    /// Chooses the number of buckets. A bucket that differs is read whole, so each should have few rows. But every run
+    /// fetches the sum of each bucket, so there should not be too many.
     pub fn of(mapping: &TableMapping, hash: RowHash, rows: u64) -> Self {
         let wanted = if mapping.has_long_values() { rows } else { rows / 64 };
         Self { hash, count: wanted.next_power_of_two().min(MOST_BUCKETS) as usize }
@@ -30,7 +32,7 @@ impl Buckets {
         (0..self.count).collect()
     }
 
-    /// It agrees with [`Self::in_sql`].
+    /// Returns the bucket of a hash. This has to agree with [`Self::in_sql`].
     pub fn of_hash(self, hash: i64) -> usize {
         (hash % self.count as i64).unsigned_abs() as usize
     }
@@ -40,7 +42,7 @@ impl Buckets {
     }
 
     /// Writes a WHERE clause, unless all buckets are wanted.
-    fn only(self, wanted: &[usize], params: &mut Params) -> String {
+    fn where_clause(self, wanted: &[usize], params: &mut Params) -> String {
         if wanted.len() == self.count {
             return String::new();
         }
@@ -62,8 +64,8 @@ impl Selection {
         let mapped = &mapping.columns[column];
         let mut params = Params::default();
         let name = mapped.column(side).in_read();
-        let [after, through] =
-            [&range.after, &range.through].map(|key| Some(mapped.param(side, &key.as_ref()?.0[0], &mut params)));
+        let after = range.after.as_ref().map(|key| mapped.param(side, &key.0[0], &mut params));
+        let through = range.through.as_ref().map(|key| mapped.param(side, &key.0[0], &mut params));
         let condition = match (after, through) {
             (None, None) => None,
             (None, Some(through)) => Some(format!("{name} IS NULL OR {name} <= {through}")),
@@ -75,13 +77,14 @@ impl Selection {
 }
 
 impl Read<'_> {
-    /// Writes a FROM clause whose rows have these columns and `hash`. The TOP has the server compute each hash only once.
+    /// Writes a FROM clause whose rows have `columns` and `hash`. `columns` is empty, or ends with a comma. The TOP
+    /// makes the server compute each hash only once.
     fn hashed(&self, hash: RowHash, columns: &str) -> String {
         format!(
             "FROM (SELECT TOP ({}) {columns}{} AS hash {}) AS a",
             i64::MAX,
             hash.of_row(self.mapping, self.side),
-            self.source()
+            self.table_and_where()
         )
     }
 
@@ -99,17 +102,17 @@ impl Read<'_> {
     /// Reads each hash in these buckets, and how many rows have it.
     pub fn counted_hashes(mut self, buckets: Buckets, wanted: &[usize]) -> Statement {
         let from = self.hashed(buckets.hash, "");
-        let only = buckets.only(wanted, &mut self.selection.params);
+        let only = buckets.where_clause(wanted, &mut self.selection.params);
         self.finish(format!("SELECT hash, COUNT_BIG(*) {from}{only} GROUP BY hash"))
     }
 
     /// Reads the rows in these buckets, each with its hash as its last column.
     pub fn rows_with_hashes(mut self, buckets: Buckets, wanted: &[usize], is_by_bucket: bool) -> Statement {
-        let named =
-            self.mapping.columns.iter().enumerate().map(|(i, c)| format!("{} AS c{i}, ", c.read(self.side))).join("");
+        let columns = self.mapping.columns.iter().enumerate();
+        let named = columns.map(|(i, c)| format!("{} AS c{i}, ", c.read(self.side))).join("");
         let names = (0..self.mapping.columns.len()).map(|i| format!("c{i}, ")).join("");
         let from = self.hashed(buckets.hash, &named);
-        let only = buckets.only(wanted, &mut self.selection.params);
+        let only = buckets.where_clause(wanted, &mut self.selection.params);
         let order = if is_by_bucket { format!(" ORDER BY {}", buckets.in_sql()) } else { String::new() };
         self.finish(format!("SELECT {names}hash {from}{only}{order}"))
     }
@@ -131,8 +134,9 @@ pub enum Duplicates {
 }
 
 impl WorkTable<'_> {
-    /// Deletes the selected rows that have a hash in `surplus`. Nothing tells one duplicate from another, so those that are
-    /// to stay go too, by way of this work table. The insert that has to follow writes them anew.
+    /// Deletes the selected rows that have a hash in `surplus`. Nothing tells one duplicate from another, so all of
+    /// them are deleted. The ones that are to stay are first copied into this work table, from which the insert that
+    /// has to follow writes them anew.
     pub fn delete_surplus(
         &self,
         surplus: &WorkTable,
@@ -147,10 +151,11 @@ impl WorkTable<'_> {
         let own = format!("({}){}", within.condition.as_deref().unwrap_or("1 = 1"), mapping.added.and_owned("t"));
         let mut script = String::new();
         if duplicates == Duplicates::SomeStay {
-            let named =
-                mapping.columns.iter().enumerate().map(|(i, c)| format!("{} AS c{i}", c.read(Side::Target))).join(", ");
+            let named = mapping.numbered_select_list(Side::Target);
             let work = self.name();
             let names = self.columns().join(", ");
+            // In `surplus`, c0 is the hash and c1 the number of rows that stay. Those rows count as neither deleted nor
+            // inserted, so both counts start below zero.
             script = format!(
                 "INSERT INTO {work} ({names}) SELECT {names} FROM (SELECT {named}, w.c1 AS staying, ROW_NUMBER() OVER (PARTITION BY w.c0 ORDER BY w.c0) AS n \
                  FROM {table} AS t JOIN {listed} AS w ON w.c0 = {hash} WHERE w.c1 > 0 AND {own}) AS a WHERE n <= staying;\n\

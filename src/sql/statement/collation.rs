@@ -1,4 +1,4 @@
-//! Statements that ask a server whether it takes two texts for one.
+//! Statements that ask a server whether two texts are equal under a collation.
 
 use itertools::Itertools;
 
@@ -14,8 +14,8 @@ pub fn are_equal(pairs: &[(&ColumnDef, &str, &str)]) -> Statement {
     params.finish(format!("SELECT CASE WHEN {tests} THEN 1 ELSE 0 END"))
 }
 
-/// Returns the place of each name that equals an earlier one in the database's collation, and the place of that one.
-/// There may be more names than a request has parameters.
+/// Returns the position of each name that equals an earlier one in the database's collation, with the position of the
+/// earlier one. The names are written as literals, since there may be more of them than a request can have parameters.
 pub fn equal_names(names: &[&str]) -> String {
     let rows = names.iter().enumerate().map(|(place, name)| format!("({place}, {})", text_literal(name))).join(", ");
     format!(

@@ -7,8 +7,9 @@ use crate::sql::model::{ColumnDef, ColumnName, Compression, ForeignKey, ObjectNa
 
 /// `CREATE SCHEMA` must be alone in its batch, hence the `EXEC`.
 ///
-/// The readers of a view need no rights on its tables only if all have one owner. So the schema goes to dbo if the
-/// login may give it away, and would keep its rights in it.
+/// The readers of a view need no rights on its tables, but only if the view and the tables have one owner. So dbo gets
+/// the schema if the login is in `db_owner`, since such a login may give the schema away and still keeps its rights in
+/// it.
 pub fn ensure_schema(schema: &str) -> String {
     let create = |owner: &str| text_literal(&format!("CREATE SCHEMA {}{owner}", quote(schema)));
     format!(
@@ -21,18 +22,21 @@ pub fn ensure_schema(schema: &str) -> String {
 
 pub fn create_table(table: &ObjectName, columns: &[ColumnDef], key: &[&ColumnDef], storage: Compression) -> String {
     let parts = columns.iter().map(ColumnDef::declaration).chain(key_constraint(key, storage)).join(", ");
-    let columnstore = (storage == Compression::Columnstore).then(|| build::create_columnstore(table));
-    format!("CREATE TABLE {} ({parts}){};\n{}", table.quoted(), storage.clause(), columnstore.unwrap_or_default())
+    let mut script = format!("CREATE TABLE {} ({parts}){};\n", table.quoted(), storage.clause());
+    if storage == Compression::Columnstore {
+        script += &build::create_columnstore(table);
+    }
+    script
 }
 
-/// Returns `None` if there is no key, or no index can hold it.
+/// Returns the most bytes that a key takes in an index, or `None` if there is no key or no index can hold it.
 pub fn key_bytes<'a>(key: impl IntoIterator<Item = &'a ColumnDef>) -> Option<u32> {
     key.into_iter().map(|c| c.ty.key_bytes()).sum::<Option<u32>>().filter(|&bytes| bytes > 0)
 }
 
 fn key_constraint(key: &[&ColumnDef], storage: Compression) -> Option<String> {
     let bytes = key_bytes(key.iter().copied())?;
-    // A primary key would change the nullability, and a clustered key ends at 900 bytes.
+    // A primary key would make its columns NOT NULL. A clustered key can have at most 900 bytes.
     let kind = if key.iter().any(|c| c.nullable) { "UNIQUE" } else { "PRIMARY KEY" };
     let index = if bytes > 900 || storage == Compression::Columnstore { "NONCLUSTERED" } else { "CLUSTERED" };
     Some(format!("{kind} {index} ({})", key.iter().map(|c| quote(&c.name)).join(", ")))
@@ -126,14 +130,19 @@ pub fn drop_property(table: &ObjectName, name: &str) -> String {
     format!("EXEC sp_dropextendedproperty {name}, N'SCHEMA', {schema}, N'TABLE', {table};\n")
 }
 
+/// Quotes a name that we have made up, cut to the 128 characters that an identifier may have.
+fn quote_cut(name: &str) -> String {
+    quote(&name.chars().take(128).collect::<String>())
+}
+
 pub fn create_index(table: &ObjectName, columns: &[&str]) -> String {
-    let name = quote(&format!("IX_{}_{}", table.name, columns.join("_")).chars().take(128).collect::<String>());
+    let name = quote_cut(&format!("IX_{}_{}", table.name, columns.join("_")));
     format!("CREATE INDEX {name} ON {} ({});", table.quoted(), columns.iter().map(|c| quote(c)).join(", "))
 }
 
-/// For advice only.
+/// This statement is only shown as advice, and never run.
 pub fn create_covering_index(table: &ObjectName, column: &str, included: &[&str]) -> String {
-    let name = quote(&format!("IX_{}_{column}_with_key", table.name).chars().take(128).collect::<String>());
+    let name = quote_cut(&format!("IX_{}_{column}_with_key", table.name));
     format!(
         "CREATE INDEX {name} ON {} ({}) INCLUDE ({});",
         table.quoted(),
@@ -143,11 +152,11 @@ pub fn create_covering_index(table: &ObjectName, column: &str, included: &[&str]
 }
 
 pub fn create_clustered_index(table: &ObjectName, column: &str) -> String {
-    let name = quote(&format!("CX_{}_{column}", table.name).chars().take(128).collect::<String>());
+    let name = quote_cut(&format!("CX_{}_{column}", table.name));
     format!("CREATE CLUSTERED INDEX {name} ON {} ({});", table.quoted(), quote(column))
 }
 
-/// Does nothing if an index of the table has the last of these columns in the same place.
+/// Creates an index, unless one exists whose key has the last of these columns at the same position.
 pub fn ensure_index(table: &ObjectName, columns: &[&str]) -> String {
     format!(
         "IF NOT EXISTS (SELECT 1 FROM sys.index_columns AS x JOIN sys.columns AS c ON c.object_id = x.object_id AND c.column_id = x.column_id \
@@ -168,12 +177,13 @@ pub fn drop_view(view: &ObjectName) -> String {
     format!("DROP VIEW IF EXISTS {};\n", view.quoted())
 }
 
-/// For advice only.
+/// This statement is only shown as advice, and never run.
 pub fn version_reads(database: &str) -> String {
     format!("ALTER DATABASE {} SET READ_COMMITTED_SNAPSHOT ON WITH ROLLBACK IMMEDIATE;", quote(database))
 }
 
-/// For advice only. The database's setting has to come first, once.
+/// This statement is only shown as advice, and never run. Change Tracking has to be switched on for the database, once,
+/// before it can be for a table.
 pub fn enable_tracking(database: &str, table: &ObjectName) -> String {
     format!(
         "IF CHANGE_TRACKING_CURRENT_VERSION() IS NULL ALTER DATABASE {} SET CHANGE_TRACKING = ON (CHANGE_RETENTION = 3 DAYS); ALTER TABLE {} ENABLE CHANGE_TRACKING;",
@@ -182,12 +192,12 @@ pub fn enable_tracking(database: &str, table: &ObjectName) -> String {
     )
 }
 
-/// For advice only.
+/// This statement is only shown as advice, and never run.
 pub fn allow_snapshots(database: &str) -> String {
     format!("ALTER DATABASE {} SET ALLOW_SNAPSHOT_ISOLATION ON;", quote(database))
 }
 
-/// Lets a statement wait so long for a lock, and not for the 30 seconds of all others.
+/// Lets a statement wait `millis` for a lock, in place of the usual 30 seconds.
 pub fn with_lock_wait(millis: u32, statement: &str) -> String {
     format!("SET LOCK_TIMEOUT {millis};\n{statement}\nSET LOCK_TIMEOUT 30000;")
 }

@@ -5,6 +5,7 @@ pub mod build;
 pub mod collation;
 pub mod ddl;
 pub mod erase;
+mod fragment;
 mod query;
 pub mod read;
 mod slice;
@@ -15,8 +16,7 @@ pub mod view;
 pub mod write;
 
 pub use bag::{Buckets, Duplicates};
-pub use query::{
-    Condition, Expression, PauseCondition, UserQuery, has_subquery, map_columns_in_filter, names_in_plain_query,
-};
+pub use fragment::{Condition, Expression, PauseCondition, has_subquery, map_columns_in_filter};
+pub use query::{UserQuery, names_in_plain_query};
 pub use slice::Slice;
 pub use sums::{RowHash, Salt, Summing};

@@ -1,16 +1,15 @@
-//! A user's SQL, taken apart just enough to see that it only reads, and to cast its columns.
+//! A user's query, taken apart just enough to see that it only reads, and to cast its columns.
 
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use serde::Deserialize;
 use sqlparser::{
     dialect::MsSqlDialect,
     keywords::Keyword,
     tokenizer::{Location, Token, TokenWithSpan, Tokenizer},
 };
 
-use crate::sql::model::{ColumnName, Side, TableMapping, quote, same_name};
+use crate::sql::model::{Side, TableMapping, same_name};
 
 #[derive(Debug, Clone)]
 pub struct UserQuery {
@@ -19,50 +18,17 @@ pub struct UserQuery {
 }
 
 impl UserQuery {
-    /// Takes a script as SSMS saves it, with `USE` before the query and `GO` after either. `database` is the one that the
-    /// connection opens.
+    /// Takes a script as SSMS saves it, with `USE` before the query and `GO` after either. `database` is the one that
+    /// the connection opens.
     pub fn from_script(script: &str, database: &str) -> Result<Self, String> {
         let tokens = tokens_of(script)?;
-        let is_word = |token: &TokenWithSpan, wanted: &str| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
-        let is_go = |token: &TokenWithSpan| {
-            let line = script.lines().nth(token.span.start.line as usize - 1).filter(|_| is_word(token, "GO"));
-            line.is_some_and(|line| line.split("--").next().is_some_and(|line| line.trim().eq_ignore_ascii_case("GO")))
+        let tokens = tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).collect_vec();
+        let query = trim_use_and_go(script, &tokens, database)?;
+        refuse_use_and_go(script, query)?;
+        let (Some(first), Some(last)) = (query.first(), query.last()) else {
+            return Err("the query is empty; give a SELECT".to_owned());
         };
-        let words = tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).collect_vec();
-        let mut query = words.as_slice();
-        loop {
-            query = match query {
-                [first, rest @ ..] if is_go(first) || first.token == Token::SemiColon => rest,
-                [rest @ .., last] if is_go(last) => rest,
-                [first, TokenWithSpan { token: Token::Word(name), .. }, rest @ ..] if is_word(first, "USE") => {
-                    if !same_name(&name.value, database) {
-                        return Err(format!(
-                            "line {} of the query has USE {}, but the source's connection opens {database}; take that line \
-                             out, or name its database in the connection string",
-                            first.span.start.line, name.value
-                        ));
-                    }
-                    rest
-                }
-                _ => break,
-            };
-        }
-        // Within brackets, USE begins a hint, as in OPTION (USE HINT (...)).
-        let mut depth = 0;
-        for token in query {
-            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-            if is_go(token) || depth == 0 && is_word(token, "USE") {
-                let line = token.span.start.line;
-                let word = &token.token;
-                return Err(format!(
-                    "line {line} of the query has {word} in its middle; give one batch with one SELECT"
-                ));
-            }
-        }
-        match query.first().zip(query.last()) {
-            Some((first, last)) => Self::new(&script[offset(script, first.span.start)..offset(script, last.span.end)]),
-            None => Err("the query is empty; give a SELECT".to_owned()),
-        }
+        Self::new(&script[offset(script, first.span.start)..offset(script, last.span.end)])
     }
 
     fn new(text: &str) -> Result<Self, String> {
@@ -75,27 +41,30 @@ impl UserQuery {
         }
     }
 
-    /// The query with the mapping's columns as their wire types. It runs as typed if all of its
-    /// `width` columns are wanted as they are.
+    /// Returns the query with the mapping's columns cast to their wire types. `width` is the number of the query's own
+    /// columns. If all of them are wanted and none needs a cast, the query stays as the user typed it.
     pub fn carried(&self, mapping: &TableMapping, width: usize) -> Result<Self, String> {
-        match mapping.columns.len() == width && mapping.columns.iter().all(|c| c.reads_as_is(Side::Source)) {
-            true => Ok(self.clone()),
-            false => Self::new(&self.wrapped(&mapping.select_list(Side::Source))?),
+        if mapping.columns.len() == width && mapping.columns.iter().all(|c| c.reads_as_is(Side::Source)) {
+            return Ok(self.clone());
         }
+        Self::new(&self.wrapped(&mapping.select_list(Side::Source))?)
     }
 
-    /// Keeps the last `SELECT` to so many cores, unless it has a `MAXDOP` of its own.
+    /// Limits the last `SELECT` to `cores`, unless that is 0 or the query has a `MAXDOP` of its own.
     pub fn with_max_dop(&self, cores: usize) -> String {
         let has_own = self
             .tokens
             .iter()
             .any(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case("MAXDOP")));
         let text = &self.text;
-        let select = self.last_select().filter(|_| cores > 0 && !has_own);
-        match select.map(|select| (select.end, select.option.and_then(|at| Some(at + text[at..].find('(')? + 1)))) {
-            None => text.clone(),
-            Some((_, Some(hints))) => format!("{}MAXDOP {cores}, {}", &text[..hints], &text[hints..]),
-            Some((end, None)) => format!("{}\nOPTION (MAXDOP {cores}){}", &text[..end], &text[end..]),
+        if cores == 0 || has_own {
+            return text.clone();
+        }
+        let Some(LastSelect { end, option, .. }) = self.last_select() else { return text.clone() };
+        let first_hint = option.and_then(|option| text[option..].find('(').map(|bracket| option + bracket + 1));
+        match first_hint {
+            Some(at) => format!("{}MAXDOP {cores}, {}", &text[..at], &text[at..]),
+            None => format!("{}\nOPTION (MAXDOP {cores}){}", &text[..end], &text[end..]),
         }
     }
 
@@ -116,6 +85,7 @@ impl UserQuery {
         ))
     }
 
+    /// Finds the last statement that is a `SELECT` outside any brackets.
     fn last_select(&self) -> Option<LastSelect> {
         let text = &self.text;
         let mut depth = 0;
@@ -132,11 +102,20 @@ impl UserQuery {
                 Token::RParen => depth -= 1,
                 Token::SemiColon if start.is_some() => end = end.min(at()),
                 Token::Word(word) if depth == 0 && word.quote_style.is_none() => match word.keyword {
+                    // A SELECT begins a new statement if it is the first, or a `;` has ended the one before.
                     Keyword::SELECT if start.is_none() || end < text.len() => {
-                        (start, end, option) = (Some(at()), text.len(), None);
-                        (ordered, limited, compound) = (false, false, false);
+                        start = Some(at());
+                        end = text.len();
+                        option = None;
+                        ordered = false;
+                        limited = false;
+                        compound = false;
                     }
-                    Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT => (compound, limited) = (true, false),
+                    // A TOP limits only its own part of such a query, and not the whole.
+                    Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT => {
+                        compound = true;
+                        limited = false;
+                    }
                     Keyword::ORDER => ordered = true,
                     Keyword::TOP if !compound => limited = true,
                     Keyword::OFFSET if ordered => limited = true,
@@ -150,152 +129,129 @@ impl UserQuery {
     }
 }
 
-fn tokens_of(query: &str) -> Result<Vec<TokenWithSpan>, String> {
-    Tokenizer::new(&MsSqlDialect {}, query).tokenize_with_location().map_err(|e| format!("cannot read the query: {e}"))
-}
-
-/// These are places in the query's text.
-struct LastSelect {
-    start: usize,
-    end: usize,
-    option: Option<usize>,
-    /// It has an `ORDER BY`, and neither `TOP` nor `OFFSET`.
-    is_sorted_only: bool,
-}
-
-/// A user's `where`. It stays within the brackets that we put around it, so it can only be a condition.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Condition(pub String);
-
-impl TryFrom<String> for Condition {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        harmless(text, "`where`", "condition").map(Self)
+/// Takes `GO`, `;` and `USE` off the start of a script's tokens, and `GO` off their end. A `USE` has to name
+/// `database`.
+fn trim_use_and_go<'a>(
+    script: &str,
+    mut tokens: &'a [&'a TokenWithSpan],
+    database: &str,
+) -> Result<&'a [&'a TokenWithSpan], String> {
+    loop {
+        tokens = match tokens {
+            [first, rest @ ..] if is_go(script, first) || first.token == Token::SemiColon => rest,
+            [rest @ .., last] if is_go(script, last) => rest,
+            [first, TokenWithSpan { token: Token::Word(name), .. }, rest @ ..] if is_word(first, "USE") => {
+                if !same_name(&name.value, database) {
+                    return Err(format!(
+                        "line {} of the query has USE {}, but the source's connection opens {database}; take that line \
+                         out, or name its database in the connection string",
+                        first.span.start.line, name.value
+                    ));
+                }
+                rest
+            }
+            _ => return Ok(tokens),
+        };
     }
 }
 
-/// A user's `pause_when`.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub struct PauseCondition(String);
-
-impl TryFrom<String> for PauseCondition {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        harmless(text, "`pause_when`", "condition").map(Self)
-    }
-}
-
-impl PauseCondition {
-    pub fn query(&self) -> String {
-        format!("SELECT CASE WHEN ({}\n) THEN 1 ELSE 0 END", self.0)
-    }
-}
-
-/// One of a user's `expressions`. Like a [`Condition`], it cannot leave its brackets.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Expression(pub String);
-
-impl TryFrom<String> for Expression {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        harmless(text, "an expression", "value").map(Self)
-    }
-}
-
-/// `wanted` says what the setting should hold.
-fn harmless(text: String, setting: &str, wanted: &str) -> Result<String, String> {
-    let bad = |why| format!("{setting} {why}; give one {wanted}, and no statement, since the source is only read");
-    stays_in_brackets(&text).map_err(bad).map(|()| text)
-}
-
-fn stays_in_brackets(text: &str) -> Result<(), String> {
-    // A lone carriage return may or may not end a comment, so both readings have to be harmless.
-    for reading in [text.to_owned(), text.replace('\r', "\n")] {
-        let tokens = Tokenizer::new(&MsSqlDialect {}, &reading).tokenize_with_location();
-        let tokens = tokens.map_err(|_| "leaves a quote or a comment open")?;
-        if let Some(word) = first_write(&tokens) {
-            return Err(format!("holds {word}"));
+/// Refuses a `USE` or a `GO` in the middle of a script.
+fn refuse_use_and_go(script: &str, query: &[&TokenWithSpan]) -> Result<(), String> {
+    let mut depth = 0;
+    for token in query {
+        match token.token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            _ => {}
         }
-        let depth = tokens.iter().try_fold(0_u32, |depth, token| match token.token {
-            Token::LParen => Some(depth + 1),
-            Token::RParen => depth.checked_sub(1),
-            _ => Some(depth),
-        });
-        if depth != Some(0) {
-            return Err("has brackets that do not pair up".to_owned());
+        // Within brackets, USE begins a hint, as in OPTION (USE HINT (...)).
+        if is_go(script, token) || (depth == 0 && is_word(token, "USE")) {
+            let line = token.span.start.line;
+            let word = &token.token;
+            return Err(format!("line {line} of the query has {word} in its middle; give one batch with one SELECT"));
         }
     }
     Ok(())
 }
 
-/// These words are reserved, so none is a bare name. Writing to a table variable is harmless.
-fn first_write(tokens: &[TokenWithSpan]) -> Option<String> {
+/// Says whether a token is this word, without quotes.
+fn is_word(token: &TokenWithSpan, wanted: &str) -> bool {
+    let Token::Word(word) = &token.token else { return false };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)
+}
+
+/// `GO` ends a batch only where it is alone on its line, apart from a comment. Elsewhere it is a name.
+fn is_go(script: &str, token: &TokenWithSpan) -> bool {
+    if !is_word(token, "GO") {
+        return false;
+    }
+    let Some(line) = script.lines().nth(token.span.start.line as usize - 1) else { return false };
+    let before_comment = line.split("--").next().unwrap_or_default();
+    before_comment.trim().eq_ignore_ascii_case("GO")
+}
+
+fn tokens_of(query: &str) -> Result<Vec<TokenWithSpan>, String> {
+    Tokenizer::new(&MsSqlDialect {}, query).tokenize_with_location().map_err(|e| format!("cannot read the query: {e}"))
+}
+
+/// The parts of a query's last `SELECT`, as byte offsets in the query's text.
+struct LastSelect {
+    start: usize,
+    end: usize,
+    /// Where its `OPTION` clause begins.
+    option: Option<usize>,
+    /// The statement has an `ORDER BY`, and neither `TOP` nor `OFFSET`.
+    is_sorted_only: bool,
+}
+
+/// Returns the first keyword that would write. These keywords are reserved, so none of them can be a name without
+/// quotes. Writing to a table variable is harmless.
+pub(super) fn first_write(tokens: &[TokenWithSpan]) -> Option<String> {
     use Keyword::*;
     let words = tokens.iter().filter_map(|token| match &token.token {
         Token::Word(word) => Some(word),
         _ => None,
     });
     let words = words.collect_vec();
-    let writes = |&i: &usize| {
-        let object = words[i + 1..].iter().find(|word| !matches!(word.keyword, INTO | FROM));
-        match (words[i].keyword, object) {
-            (MERGE, Some(next)) if matches!(next.keyword, JOIN | UNION) => false,
-            (INSERT | UPDATE | DELETE | MERGE | INTO, _) => !object.is_some_and(|name| name.value.starts_with('@')),
-            (keyword, _) => matches!(keyword, TRUNCATE | CREATE | ALTER | DROP | GRANT | DENY | REVOKE),
+    for (i, word) in words.iter().enumerate() {
+        // In a statement that writes, this is the name of the table.
+        let next = words[i + 1..].iter().find(|word| !matches!(word.keyword, INTO | FROM));
+        let writes = match word.keyword {
+            // MERGE JOIN and MERGE UNION are hints.
+            MERGE if next.is_some_and(|next| matches!(next.keyword, JOIN | UNION)) => false,
+            INSERT | UPDATE | DELETE | MERGE | INTO => !next.is_some_and(|table| table.value.starts_with('@')),
+            TRUNCATE | CREATE | ALTER | DROP | GRANT | DENY | REVOKE => true,
+            _ => false,
+        };
+        if writes {
+            return Some(word.value.to_uppercase());
         }
-    };
-    (0..words.len()).find(writes).map(|i| words[i].value.to_uppercase())
+    }
+    None
 }
 
-/// Gives the columns in an index's filter other names. Returns `None` if one has none.
-pub fn map_columns_in_filter(filter: &str, rename: impl Fn(&ColumnName) -> Option<ColumnName>) -> Option<String> {
-    let tokens = Tokenizer::new(&MsSqlDialect {}, filter).with_unescape(false).tokenize().ok()?;
-    // The server prints every name in brackets, and a cast's type as well.
-    let words = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_)));
-    let types = words.tuple_windows().filter_map(|(function, _, ty)| {
-        matches!(function, Token::Word(word) if word.keyword == Keyword::CONVERT).then_some(ty)
-    });
-    let types = types.collect_vec();
-    let print = |token: &Token| match token {
-        Token::Word(word) if word.quote_style == Some('[') && !types.iter().any(|&ty| std::ptr::eq(ty, token)) => {
-            rename(&word.value.replace("]]", "]").into()).map(|name| quote(&name))
-        }
-        // The library would print X'01', which is not T-SQL.
-        Token::HexStringLiteral(digits) => Some(format!("0x{digits}")),
-        other => Some(other.to_string()),
-    };
-    tokens.iter().map(print).collect()
-}
-
-/// Says whether a condition or an expression reads other rows than its own.
-pub fn has_subquery(text: &str) -> bool {
-    let is_select = |token: &Token| matches!(token, Token::Word(word) if word.keyword == Keyword::SELECT);
-    Tokenizer::new(&MsSqlDialect {}, text).tokenize().is_ok_and(|tokens| tokens.iter().any(is_select))
-}
-
-/// Returns the words of a query in lower case, unless it has to compute all rows to return any.
+/// Returns the words of a query in lower case, or `None` if the server may have to compute all of its rows before it
+/// can return any.
 pub fn names_in_plain_query(text: &str) -> Option<HashSet<String>> {
     use Keyword::*;
-    let words = Tokenizer::new(&MsSqlDialect {}, text).tokenize().ok()?.into_iter().filter_map(|token| match token {
-        Token::Word(word) => Some(word),
-        _ => None,
-    });
-    let is_plain = |keyword| {
-        !matches!(keyword, OVER | GROUP | DISTINCT | TOP | OFFSET | UNION | EXCEPT | INTERSECT | PIVOT | UNPIVOT | FULL)
-    };
-    words.map(|word| is_plain(word.keyword).then(|| word.value.to_lowercase())).collect()
+    let mut names = HashSet::new();
+    for token in Tokenizer::new(&MsSqlDialect {}, text).tokenize().ok()? {
+        let Token::Word(word) = token else { continue };
+        match word.keyword {
+            OVER | GROUP | DISTINCT | TOP | OFFSET | UNION | EXCEPT | INTERSECT | PIVOT | UNPIVOT | FULL => {
+                return None;
+            }
+            _ => names.insert(word.value.to_lowercase()),
+        };
+    }
+    Some(names)
 }
 
-/// The byte at a line and column.
+/// Returns the byte offset of a line and column.
 fn offset(text: &str, at: Location) -> usize {
-    let line: usize = text.split_inclusive('\n').take(at.line as usize - 1).map(str::len).sum();
-    line + text[line..].chars().take(at.column as usize - 1).map(char::len_utf8).sum1().unwrap_or(0)
+    let line_start: usize = text.split_inclusive('\n').take(at.line as usize - 1).map(str::len).sum();
+    let within_line: usize = text[line_start..].chars().take(at.column as usize - 1).map(char::len_utf8).sum();
+    line_start + within_line
 }
 
 #[cfg(test)]
@@ -326,18 +282,6 @@ mod tests {
         ] {
             let refusal = UserQuery::new(query).err();
             assert_eq!(refusal.as_ref().and_then(|why| why.split([' ', ',']).nth(3)), expected, "{query}");
-        }
-    }
-
-    #[test]
-    fn a_condition_cannot_leave_its_brackets() {
-        for text in ["A = ')' -- (", "[a)] IN (SELECT 1 /* ) /* ) */ ) */)", "Note LIKE '%delete%'"] {
-            assert!(Condition::try_from(text.to_owned()).is_ok(), "{text}");
-        }
-        for text in
-            ["1 = 1)) AS t EXEC Purge SELECT 1 WHERE ((1 = 1", "1 = 1 --\r)) AS t EXEC Purge --", "1 = 1 /*", "A = 'x"]
-        {
-            assert!(Condition::try_from(text.to_owned()).is_err(), "{text}");
         }
     }
 
@@ -373,12 +317,6 @@ mod tests {
                 (found, _) => panic!("{script}: {found:?}"),
             }
         }
-    }
-
-    #[test]
-    fn a_filter_keeps_the_spelling_of_its_constants() {
-        let filter = "([a]=0x01 AND [b]<>N'it''s' AND [c]>(-1.5) AND [d]='x' AND [e]=0x)";
-        assert_eq!(map_columns_in_filter(filter, |name| Some(name.to_owned())).unwrap(), filter);
     }
 
     #[test]

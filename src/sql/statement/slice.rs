@@ -6,8 +6,10 @@ use crate::sql::model::{Literal, Params, Side, TableMapping};
 /// The newest rows of a table: those whose value in one column is at or above a bound.
 #[derive(Debug, Clone)]
 pub struct Slice {
+    /// The column's position in the mapping.
     pub column: usize,
     pub from: Literal,
+    /// Rows whose value equals `from` belong to the slice.
     pub inclusive: bool,
 }
 
@@ -18,6 +20,7 @@ impl Slice {
         format!("{} {operator} {}", mapped.column(side).in_read(), mapped.bound(side, &self.from, params))
     }
 
+    /// This condition holds for the rows outside the slice, which include those with NULL.
     pub(super) fn complement(&self, mapping: &TableMapping, side: Side, params: &mut Params) -> String {
         let column = mapping.columns[self.column].column(side).in_read();
         format!("({column} IS NULL OR NOT ({}))", self.condition(mapping, side, params))

@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use crate::sql::model::{ColumnMapping, Params, Side, Size, SqlType, TableMapping};
 
-/// Makes each check's sums new ones, so that two which agree by chance do so only once.
+/// Random numbers that go into the sums of keys. Each check has its own, so sums that agree by chance in one check are
+/// unlikely to agree in the next.
 #[derive(Debug, Clone, Copy)]
 pub struct Salt {
     factor: i64,
@@ -22,7 +23,7 @@ impl Salt {
 /// A range is summed in up to this many buckets, so that one changed row leaves the others unread.
 pub const BUCKETS: usize = 256;
 
-/// The mark for NULL and the length add this much to a value.
+/// [`framed`] adds up to this many bytes to a value: one that tells it from NULL, and four for its length.
 const FRAME_BYTES: u32 = 5;
 
 /// What the servers sum up.
@@ -40,17 +41,19 @@ pub enum RowHash {
 }
 
 impl Summing {
-    /// Writes a query with a row for each bucket: its number, rows, sum, and bytes in long values.
+    /// Writes a query with a row for each bucket: its number, rows, sum, and bytes in long values. With `most`, the
+    /// query sums only that many of the rows of `from`.
     pub(super) fn query(
         self,
         mapping: &TableMapping,
         side: Side,
-        select: &str,
+        most: Option<u64>,
         from: &str,
         params: &mut Params,
     ) -> String {
         let (total, bytes, rows) = match self {
             Self::Rows(hash) => {
+                let select = most.map_or_else(|| "SELECT".to_owned(), |rows| format!("SELECT TOP ({rows})"));
                 let bucket = self.bucket(mapping, side);
                 let long = mapping.columns.iter().filter(|c| c.is_long());
                 let bytes = long.map(|c| format!(" + ISNULL(DATALENGTH({}), 0)", c.column(side).in_read())).join("");
@@ -63,12 +66,13 @@ impl Summing {
             Self::Keys(salt) => {
                 let factor = params.bind(salt.factor);
                 let shift = params.bind(salt.shift);
-                // The inner TOP has the server compute a hash or a cast only once, for both the bucket and the sum.
-                let select = if select == "SELECT" { format!("SELECT TOP ({})", i64::MAX) } else { select.to_owned() };
                 let numbers = numbers_of_key(mapping, side);
                 let names = (0..numbers.len()).map(|i| format!("k{i}")).collect_vec();
                 let named = numbers.iter().zip(&names).map(|(number, name)| format!("{number} AS {name}")).join(", ");
-                let keys = format!("{select} {named} {from}");
+                // There is always a TOP, which makes the server compute a hash or a cast only once, for both the bucket
+                // and the sum.
+                let top = most.unwrap_or(i64::MAX as u64);
+                let keys = format!("SELECT TOP ({top}) {named} {from}");
                 let bucket = bucket_of(&names);
                 let [x, y, z] = scramble(names.into_iter(), &factor, &shift);
                 let rows = format!(
@@ -82,12 +86,15 @@ impl Summing {
         )
     }
 
-    /// A row's bucket depends on its key alone, so a row that changes between two reads stays in it.
+    /// Writes a row's bucket. It depends on the key alone, so a row that changes between two reads stays in its bucket.
     pub(super) fn bucket(self, mapping: &TableMapping, side: Side) -> String {
+        if mapping.key.is_empty() {
+            return "0".to_owned();
+        }
         let numbers = mapping.key_columns().filter_map(|column| numbers_of(column, side)).concat();
         match self {
-            _ if mapping.key.is_empty() => "0".to_owned(),
-            // A hash of the key would be a second one for each row, so any numbers in the key have to do.
+            // Each row is hashed already, and hashing its key would cost a second hash. So if some of the key's columns
+            // are numbers, they alone choose the bucket.
             Self::Rows(_) if !numbers.is_empty() => bucket_of(&numbers),
             _ => bucket_of(&numbers_of_key(mapping, side)),
         }
@@ -106,17 +113,19 @@ fn numbers_of(column: &ColumnMapping, side: Side) -> Option<Vec<String>> {
             Some(vec![days, format!("CAST(DATEDIFF(millisecond, CAST({value} AS date), {value}) AS bigint)")])
         }
         SqlType::Decimal(..=18, 0) | SqlType::Numeric(..=18, 0) => Some(vec![format!("CAST({value} AS bigint)")]),
-        ty => ty.is_integer().then(|| vec![format!("CAST({value} AS bigint)")]),
+        ty if ty.is_integer() => Some(vec![format!("CAST({value} AS bigint)")]),
+        _ => None,
     }
 }
 
-/// The key's columns of any other type are hashed together, and 64 bits of that hash stand for them.
+/// Writes the whole key as whole numbers. The columns that [`numbers_of`] cannot write are hashed together, and 64 bits
+/// of that hash stand for them.
 fn numbers_of_key(mapping: &TableMapping, side: Side) -> Vec<String> {
     let mut numbers = Vec::new();
     let mut others = Vec::new();
     for column in mapping.key_columns() {
         match numbers_of(column, side) {
-            Some(its) => numbers.extend(its),
+            Some(column_numbers) => numbers.extend(column_numbers),
             None => others.push(column),
         }
     }
@@ -138,58 +147,73 @@ fn hash_of_columns(columns: &[&ColumnMapping], side: Side) -> String {
     format!("HASHBYTES('SHA2_256', CONCAT({}, N'|'))", columns.iter().map(|c| c.as_text(side, size)).join(", N'|', "))
 }
 
-/// Babelfish sums in a `bigint`, which holds two million hashes that are cut to this size.
-const POSTGRES_TERMS: i64 = 1 << 42;
+/// Babelfish sums in a `bigint`. Each hash is taken modulo this number, so that the sum of two million hashes fits.
+const POSTGRES_MODULUS: i64 = 1 << 42;
 
 impl RowHash {
     /// Writes the sum of a column `hash`.
     pub(super) fn total(self) -> String {
         match self {
             Self::Sha256OfBytes => "SUM(CAST(hash AS decimal(38, 0)))".to_owned(),
-            Self::PostgresText => format!("SUM(hash % {POSTGRES_TERMS})"),
+            Self::PostgresText => format!("SUM(hash % {POSTGRES_MODULUS})"),
         }
     }
 
-    /// Returns what a hash adds to that sum.
+    /// Returns what a hash adds to the sum that [`Self::total`] writes.
     pub fn term(self, hash: i64) -> i128 {
-        i128::from(if self == Self::PostgresText { hash % POSTGRES_TERMS } else { hash })
+        i128::from(if self == Self::PostgresText { hash % POSTGRES_MODULUS } else { hash })
     }
 
     /// Writes a `bigint` hash of all columns. The key is among them, so two rows cannot trade values unseen.
     pub fn of_row(self, mapping: &TableMapping, side: Side) -> String {
         match self {
-            Self::Sha256OfBytes => {
-                // A part stays within 8,000 bytes, since `+` would cut it there, and (max) values are slow.
-                let mut parts = Vec::<Vec<String>>::new();
-                let mut room = 0;
-                for column @ ColumnMapping { wire, .. } in &mapping.columns {
-                    let bytes = FRAME_BYTES + if is_hashed_alone(wire) { 32 } else { wire.hashed_bytes() };
-                    if bytes > room || parts.last().is_some_and(|part| part.len() == 100) {
-                        parts.push(Vec::new());
-                        room = 8000;
-                    }
-                    room -= bytes;
-                    parts.last_mut().expect("one was pushed").push(framed(&column.read(side), wire));
-                }
-                let hashed = |values: &[String]| format!("HASHBYTES('SHA2_256', {})", values.join(" + "));
-                let mut hashes = parts.iter().map(|part| hashed(part)).collect_vec();
-                while hashes.len() > 1 {
-                    hashes = hashes.chunks(100).map(hashed).collect();
-                }
-                format!("CAST(SUBSTRING({}, 1, 8) AS bigint)", hashes.concat())
-            }
-            // `%L` quotes a value, and tells NULL from any text. A call takes 100 arguments.
-            Self::PostgresText => mapping.columns.chunks(90).fold("0".to_owned(), |seed, values| {
-                let list = values.iter().map(|column| for_postgres(column, side)).join(", ");
-                format!(
-                    "pg_catalog.hashtextextended(pg_catalog.format('{}', {list}) COLLATE \"C\", {seed})",
-                    "%L,".repeat(values.len())
-                )
-            }),
+            Self::Sha256OfBytes => sha256_of_row(mapping, side),
+            Self::PostgresText => postgres_hash_of_row(mapping, side),
         }
     }
 }
 
+/// Hashes each group of values, and then the hashes, until one hash is left.
+fn sha256_of_row(mapping: &TableMapping, side: Side) -> String {
+    let hashed = |values: &[String]| format!("HASHBYTES('SHA2_256', {})", values.join(" + "));
+    let mut hashes = framed_groups(mapping, side).iter().map(|group| hashed(group)).collect_vec();
+    while hashes.len() > 1 {
+        hashes = hashes.chunks(100).map(hashed).collect();
+    }
+    format!("CAST(SUBSTRING({}, 1, 8) AS bigint)", hashes.concat())
+}
+
+/// Writes a row's values as bytes, in groups of up to 100. A group stays within 8,000 bytes, since `+` would cut it
+/// there, and (max) values are slow.
+fn framed_groups(mapping: &TableMapping, side: Side) -> Vec<Vec<String>> {
+    let mut groups: Vec<Vec<String>> = Vec::new();
+    let mut room = 0;
+    for column in &mapping.columns {
+        let wire = &column.wire;
+        let bytes = FRAME_BYTES + if is_hashed_alone(wire) { 32 } else { wire.hashed_bytes() };
+        if bytes > room || groups.last().is_some_and(|group| group.len() == 100) {
+            groups.push(Vec::new());
+            room = 8000;
+        }
+        room -= bytes;
+        groups.last_mut().expect("one was pushed").push(framed(&column.read(side), wire));
+    }
+    groups
+}
+
+/// A call takes at most 100 arguments, so the columns are hashed in groups. Each group's hash is the seed of the next.
+fn postgres_hash_of_row(mapping: &TableMapping, side: Side) -> String {
+    let mut hash = "0".to_owned();
+    for columns in mapping.columns.chunks(90) {
+        // `%L` quotes a value, and tells NULL from any text.
+        let pattern = "%L,".repeat(columns.len());
+        let list = columns.iter().map(|column| for_postgres(column, side)).join(", ");
+        hash = format!("pg_catalog.hashtextextended(pg_catalog.format('{pattern}', {list}) COLLATE \"C\", {hash})");
+    }
+    hash
+}
+
+/// Writes a column as an argument of PostgreSQL's `format`.
 fn for_postgres(column: &ColumnMapping, side: Side) -> String {
     use {
         Size::{Max, Var},
@@ -197,27 +221,27 @@ fn for_postgres(column: &ColumnMapping, side: Side) -> String {
     };
     let value = column.read(side);
     match (&column.wire, &column.column(side).ty) {
-        // Babelfish stores milliseconds, of which only the three-hundredths travel.
+        // Babelfish stores milliseconds, but a `datetime` travels in ticks of 1/300 second. So the ticks are hashed.
         (DateTime, _) => format!("pg_catalog.floor(pg_catalog.date_part('epoch', {value}) * 300 + 0.55)"),
-        // It prints its own text types ten times slower. The cast would trim a padded one.
+        // Babelfish prints its own text types ten times slower than PostgreSQL's `text`. A column of fixed size gets no
+        // cast, which would trim its padding.
         (Char(_) | NChar(_), Char(Var(_) | Max) | NChar(Var(_) | Max)) => format!("CAST({value} AS pg_catalog.text)"),
         _ => value,
     }
 }
 
-/// With its mark and its length such a value would pass 8,000 bytes, where `+` cuts.
+/// Says whether a value gets a hash of its own, because with its frame it could pass the 8,000 bytes at which `+` cuts.
 fn is_hashed_alone(ty: &SqlType) -> bool {
     ty.key_bytes().is_none_or(|bytes| bytes + FRAME_BYTES > 8000)
 }
 
-/// Writes a value as bytes from which it could be read back: with a mark for NULL, and its length if that varies.
+/// Writes a value as bytes from which it could be read back: a byte that tells it from NULL, its length if that varies,
+/// and the value itself. A long value is replaced by its hash.
 fn framed(value: &str, ty: &SqlType) -> String {
     let bytes = match ty {
         _ if is_hashed_alone(ty) => {
-            format!(
-                "HASHBYTES('SHA2_256', CAST({value} AS {}))",
-                SqlType::Binary(ty.key_bytes().map_or(Size::Max, |_| Size::Var(8000)))
-            )
+            let size = if ty.key_bytes().is_some() { Size::Var(8000) } else { Size::Max };
+            format!("HASHBYTES('SHA2_256', CAST({value} AS {}))", SqlType::Binary(size))
         }
         SqlType::Char(_) | SqlType::NChar(_) | SqlType::Binary(_) | SqlType::Decimal(..) | SqlType::Numeric(..) => {
             let bytes = format!("CAST({value} AS varbinary({}))", ty.hashed_bytes());

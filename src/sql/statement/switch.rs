@@ -1,8 +1,8 @@
 //! Statements that replace partitions by `ALTER TABLE ... SWITCH`.
 //!
-//! Both tables of a switch must have the same columns, indexes, compression and filegroups, and
-//! the giving one every constraint of the receiving one. A twin on the same partition scheme
-//! meets all of that.
+//! Both tables of a switch must have the same columns, indexes, compression and filegroups, and the table that gives a
+//! partition must have every constraint of the table that receives it. A *twin* is a copy of the target's definition on
+//! the same partition scheme, which meets all of that.
 
 use std::ops::RangeInclusive;
 
@@ -20,7 +20,7 @@ pub struct Twin {
     pub partition_column: ColumnName,
     /// The heap or clustered index comes first.
     pub indexes: Vec<TwinIndex>,
-    /// These are the definitions as the server prints them.
+    /// The definitions of the CHECK constraints, as the server prints them.
     pub checks: Vec<String>,
 }
 
@@ -30,8 +30,9 @@ pub struct TwinIndex {
     pub unique: bool,
     pub primary: bool,
     pub def: IndexDef,
+    /// The name of the partition scheme.
     pub scheme: String,
-    /// This lists the partitions that are compressed, and how.
+    /// The number of each compressed partition, with its `DATA_COMPRESSION`.
     pub compression: Vec<(u64, String)>,
 }
 
@@ -44,7 +45,7 @@ pub enum IndexKind {
 }
 
 impl Twin {
-    /// An empty table that can trade partitions with the original.
+    /// Creates an empty table that can trade partitions with the original.
     pub fn create_twin(&self, twin: &ObjectName) -> String {
         let table = twin.quoted();
         let place = |index: &TwinIndex| format!(" ON {} ({})", quote(&index.scheme), quote(&self.partition_column));
@@ -132,7 +133,7 @@ pub fn delete_moved(mapping: &TableMapping, incoming: &ObjectName, slice: &Slice
     ))
 }
 
-/// The number of the partition that holds the slice's bound, and the value at which it begins.
+/// Reads the number of the partition that holds the slice's bound, and the value at which that partition begins.
 pub fn first_partition(mapping: &TableMapping, slice: &Slice, function: &str, function_id: i64) -> Statement {
     let mut params = Params::default();
     let column = &mapping.columns[slice.column];

@@ -27,11 +27,13 @@ pub fn without_triggers(table: &ObjectName, triggers: &[String], script: &str) -
     format!("{}{script}{}", all("DISABLE"), all("ENABLE"))
 }
 
+/// Wraps a script so that it may insert values into the target's identity column.
 fn keeping_identity(mapping: &TableMapping, script: String) -> String {
     let table = mapping.target.quoted();
-    match mapping.has_identity() {
-        true => format!("SET IDENTITY_INSERT {table} ON;\n{script}SET IDENTITY_INSERT {table} OFF;\n"),
-        false => script,
+    if mapping.has_identity() {
+        format!("SET IDENTITY_INSERT {table} ON;\n{script}SET IDENTITY_INSERT {table} OFF;\n")
+    } else {
+        script
     }
 }
 
@@ -51,7 +53,7 @@ pub fn insert_rows(mapping: &TableMapping, rows: Vec<Key>) -> Statement {
     insert
 }
 
-/// For fewer rows, any server seeks each key.
+/// From this many rows on, a batch names its range of keys. For fewer rows, any server seeks each key.
 const BOUNDED_ROWS: usize = 200;
 
 /// Returns the column's size in an index, if the work table can hold it just as the target does.
@@ -63,7 +65,7 @@ fn key_bytes(column: &ColumnMapping) -> Option<u32> {
 pub struct WorkTable<'a> {
     pub mapping: &'a TableMapping,
     name: String,
-    /// Its statements name the range of its keys. See [`Self::for_batch`].
+    /// The statements name the range of the work table's keys. See [`Self::for_batch`].
     is_bounded: bool,
 }
 
@@ -73,16 +75,21 @@ impl<'a> WorkTable<'a> {
         Self { mapping, name: format!("#work{number}"), is_bounded: false }
     }
 
-    /// A work table for so many rows. If they are many, its statements tell the server between which keys they lie, so that
-    /// no plan reads more of the target than that. A script then has to begin with [`Self::bounds`].
+    /// A work table for a batch of `rows` rows. For a large batch, the statements tell the server between which keys
+    /// the rows lie, so that no plan reads more of the target than that range. A script then has to begin with
+    /// [`Self::bounds`].
     pub fn for_batch(mapping: &'a TableMapping, rows: usize) -> Self {
         let can_be_bounded = mapping.key_columns().next().is_some_and(|first| key_bytes(first).is_some());
         Self { is_bounded: rows >= BOUNDED_ROWS && can_be_bounded, ..Self::new(mapping, 0) }
     }
 
-    /// The bounds come from the work table, so they hold in the target's own order, whatever that of the source is.
+    /// Declares `@low` and `@high`, the bounds of the key's first column. They come from the work table, so they hold
+    /// in the target's own order, whatever the source's order is.
     pub fn bounds(&self) -> String {
-        let Some(&first) = self.mapping.key.first().filter(|_| self.is_bounded) else { return String::new() };
+        if !self.is_bounded {
+            return String::new();
+        }
+        let Some(&first) = self.mapping.key.first() else { return String::new() };
         let ty = &self.mapping.columns[first].wire;
         let name = &self.name;
         let keys = format!("SELECT TOP (1) c{first} FROM {name} WHERE c{first} IS NOT NULL ORDER BY c{first}");
@@ -106,19 +113,22 @@ impl<'a> WorkTable<'a> {
     /// Types and collations are spelt out: tempdb has its own collation and no alias types.
     pub fn create(&self) -> String {
         let mapping = self.mapping;
-        let keyed = self.is_keyed();
-        let column = |(i, c): (usize, &ColumnMapping)| {
-            let collation = c.target.collation.clone().filter(|_| c.wire.is_text());
-            let nullable = !(keyed && mapping.key.contains(&i));
-            ColumnDef { name: format!("c{i}").into(), ty: c.wire.clone(), collation, nullable, identity: false }
-                .declaration()
-        };
-        let key = keyed.then(|| format!("PRIMARY KEY ({})", mapping.key.iter().map(|c| format!("c{c}")).join(", ")));
-        format!(
-            "CREATE TABLE {} ({});\n",
-            self.name,
-            mapping.columns.iter().enumerate().map(column).chain(key).join(", ")
-        )
+        let is_keyed = self.is_keyed();
+        let mut parts = Vec::new();
+        for (i, mapped) in mapping.columns.iter().enumerate() {
+            let column = ColumnDef {
+                name: format!("c{i}").into(),
+                ty: mapped.wire.clone(),
+                collation: if mapped.wire.is_text() { mapped.target.collation.clone() } else { None },
+                nullable: !(is_keyed && mapping.key.contains(&i)),
+                identity: false,
+            };
+            parts.push(column.declaration());
+        }
+        if is_keyed {
+            parts.push(format!("PRIMARY KEY ({})", mapping.key.iter().map(|c| format!("c{c}")).join(", ")));
+        }
+        format!("CREATE TABLE {} ({});\n", self.name, parts.join(", "))
     }
 
     pub fn drop(&self) -> String {
@@ -130,11 +140,15 @@ impl<'a> WorkTable<'a> {
         insert_values(self.mapping, &self.name, &self.columns(), rows)
     }
 
-    /// This holds for the job's row of `alias` that has the key of `w`.
+    /// This condition holds for the job's row of `alias` that has the key of `w`.
     fn counterpart(&self, alias: &str) -> String {
-        let first = self.mapping.key_columns().next().filter(|_| self.is_bounded);
-        let within = first.map(|column| format!(" AND {alias}.{} BETWEEN @low AND @high", quote(&column.target.name)));
-        self.same_key_in(alias) + &self.mapping.added.and_owned(alias) + &within.unwrap_or_default()
+        let mut condition = self.same_key_in(alias) + &self.mapping.added.and_owned(alias);
+        if self.is_bounded
+            && let Some(first) = self.mapping.key_columns().next()
+        {
+            condition += &format!(" AND {alias}.{} BETWEEN @low AND @high", quote(&first.target.name));
+        }
+        condition
     }
 
     fn same_key_in(&self, alias: &str) -> String {
@@ -145,45 +159,52 @@ impl<'a> WorkTable<'a> {
         self.mapping.key.iter().map(equal).join(" AND ")
     }
 
-    /// Columns that can differ between two rows with the same key.
+    /// The columns that can differ between two rows with the same key, with their positions. A column of the key is
+    /// among them if `=` can call two of its values equal, as with `a` and `A`.
     fn changeable(&self) -> impl Iterator<Item = (usize, &ColumnMapping)> {
         let columns = self.mapping.columns.iter().enumerate();
         columns.filter(|(i, c)| !self.mapping.key.contains(i) || c.target.ty.compares_loosely())
     }
 
+    /// This condition holds where `t` differs from `w`. It is `None` if no column can differ.
     fn differs(&self) -> Option<String> {
-        Some(self.changeable().map(|(i, c)| c.differs(&format!("w.c{i}"))).join(" OR ")).filter(|any| !any.is_empty())
+        let condition = self.changeable().map(|(i, c)| c.differs(&format!("w.c{i}"))).join(" OR ");
+        if condition.is_empty() { None } else { Some(condition) }
     }
 
     fn joined(&self) -> String {
         format!("{} AS t JOIN {} AS w ON {}", self.mapping.target.quoted(), self.name, self.counterpart("t"))
     }
 
-    /// This holds for a row that an upsert has to write: it differs, or is marked as deleted.
-    fn is_outdated(&self) -> Option<String> {
-        let marked = self.mapping.added.deleted_column.iter().map(|column| format!("{} IS NOT NULL", column.in_read()));
-        Some(marked.chain(self.differs()).join(" OR ")).filter(|any| !any.is_empty())
+    /// This condition holds for a row that an upsert has to write, because the row differs or is marked as deleted.
+    fn outdated_condition(&self) -> Option<String> {
+        let Some(column) = &self.mapping.added.deleted_column else { return self.differs() };
+        let marked = format!("{} IS NOT NULL", column.in_read());
+        match self.differs() {
+            Some(differs) => Some(format!("{marked} OR {differs}")),
+            None => Some(marked),
+        }
     }
 
     fn archive_outdated(&self) -> String {
-        let archive = |outdated| self.mapping.added.archive(&format!("{} WHERE {outdated}", self.joined()), "update");
-        self.is_outdated().map(archive).unwrap_or_default()
+        let Some(outdated) = self.outdated_condition() else { return String::new() };
+        self.mapping.added.archive(&format!("{} WHERE {outdated}", self.joined()), "update")
     }
 
-    /// Deletes the rows whose identity outside the key differs, since no `UPDATE` can change that. The
-    /// insert that follows writes them anew. It fails if a row is referenced, or `may_delete` is false.
+    /// Deletes the rows that have another value in an identity column outside the key, since no `UPDATE` can change
+    /// that value. The insert that follows writes them anew. The script fails if such a row is referenced, or if there
+    /// is one and `may_delete` is false.
     pub fn remove_other_identities(&self, references: &[ForeignKey], may_delete: bool) -> String {
         let Some((i, identity)) = self.changeable().find(|(_, c)| c.target.identity) else { return String::new() };
         let rows = format!("{} WHERE ({})", self.joined(), identity.differs(&format!("w.c{i}")));
         let referenced = |key: &ForeignKey| {
             format!("EXISTS (SELECT 1 FROM {} AS c WHERE {})", key.child.quoted(), key.joins("c", "t"))
         };
-        let (stuck, why) = match may_delete {
-            true => (
-                references.iter().map(referenced).chain(["1 = 0".to_owned()]).join(" OR "),
-                "another table references the row",
-            ),
-            false => ("1 = 1".to_owned(), "the row may not be deleted to be written anew"),
+        let (must_stay, why) = if may_delete {
+            let is_referenced = references.iter().map(referenced).chain(["1 = 0".to_owned()]).join(" OR ");
+            (is_referenced, "another table references the row")
+        } else {
+            ("1 = 1".to_owned(), "the row may not be deleted to be written anew")
         };
         let key = self.mapping.key_columns().map(|c| c.as_text(Side::Target, Size::Var(200))).join(", N', ', ");
         let column = text_literal(&format!(
@@ -192,7 +213,7 @@ impl<'a> WorkTable<'a> {
         ));
         format!(
             "DECLARE @identity nvarchar(2000) = (SELECT TOP (1) REPLACE(CONCAT({column}, {key}, N'; it cannot be updated, and {why}; \
-             make it the key, or add it to exclude_columns'), N'%', N'%%') FROM {rows} AND ({stuck}));
+             make it the key, or add it to exclude_columns'), N'%', N'%%') FROM {rows} AND ({must_stay}));
              IF @identity IS NOT NULL THROW {IDENTITY_DIFFERS}, @identity, 1;
              {}DELETE t FROM {rows};\n",
             self.mapping.added.archive(&rows, "update")
@@ -201,54 +222,59 @@ impl<'a> WorkTable<'a> {
 
     /// Rewrites the rows that differ, and brings back those that are marked as deleted.
     pub fn update(&self) -> String {
-        let mut script = self.archive_outdated();
-        let added = &self.mapping.added;
-        let joined = self.joined();
-        let assignment =
-            |(i, c): &(usize, &ColumnMapping)| format!("{} = {}", quote(&c.target.name), c.restore(&format!("w.c{i}")));
         let assignable = self.changeable().filter(|(_, c)| !c.target.identity).collect_vec();
-        if let Some(column) = &added.deleted_column {
-            let set = assignable.iter().map(assignment).chain([format!("{} = NULL", quote(&column.name))]).join(", ");
-            script += &format!(
-                "UPDATE t SET {set}{} FROM {joined} WHERE {} IS NOT NULL;\nSET @inserted = @inserted + @@ROWCOUNT;\n",
-                added.and_set_load(),
-                column.in_read()
-            );
-        }
-        // Assigning a key sets off its foreign keys, so only rows whose key is respelt get that.
         let (keys, values): (Vec<_>, Vec<_>) =
             assignable.iter().copied().partition(|(i, _)| self.mapping.key.contains(i));
-        for (tested, assigned) in [(&keys, &assignable), (&values, &values)] {
-            if !tested.is_empty() {
-                let set = assigned.iter().map(assignment).join(", ") + &added.and_set_load();
-                let differs = tested.iter().map(|(i, c)| c.differs(&format!("w.c{i}"))).join(" OR ");
-                script += &format!(
-                    "UPDATE t SET {set} FROM {joined} WHERE {differs};\nSET @updated = @updated + @@ROWCOUNT;\n"
-                );
-            }
-        }
+        let mut script = self.archive_outdated();
+        script += &self.unmark(&assignable);
+        // Assigning to a key sets off its foreign keys, so the key is assigned only where its spelling has changed.
+        script += &self.update_differing(&keys, &assignable);
+        script += &self.update_differing(&values, &values);
         script
     }
 
-    /// Deletes the rows that differ, so that [`Self::insert_missing`] writes them anew.
+    /// Brings back the rows that are marked as deleted, with new values in `assigned`. They count as inserted.
+    fn unmark(&self, assigned: &[(usize, &ColumnMapping)]) -> String {
+        let added = &self.mapping.added;
+        let Some(column) = &added.deleted_column else { return String::new() };
+        let set = assigned.iter().map(assignment).chain([format!("{} = NULL", quote(&column.name))]).join(", ");
+        format!(
+            "UPDATE t SET {set}{} FROM {} WHERE {} IS NOT NULL;\nSET @inserted = @inserted + @@ROWCOUNT;\n",
+            added.and_set_load(),
+            self.joined(),
+            column.in_read()
+        )
+    }
+
+    /// Sets the `assigned` columns in the rows that differ in one of the `tested` columns.
+    fn update_differing(&self, tested: &[(usize, &ColumnMapping)], assigned: &[(usize, &ColumnMapping)]) -> String {
+        if tested.is_empty() {
+            return String::new();
+        }
+        let set = assigned.iter().map(assignment).join(", ") + &self.mapping.added.and_set_load();
+        let joined = self.joined();
+        let differs = tested.iter().map(|(i, c)| c.differs(&format!("w.c{i}"))).join(" OR ");
+        format!("UPDATE t SET {set} FROM {joined} WHERE {differs};\nSET @updated = @updated + @@ROWCOUNT;\n")
+    }
+
+    /// Deletes the rows that differ, so that [`Self::insert_missing`] writes them anew. They count as updated, so
+    /// `@inserted` starts below zero by their number.
     pub fn remove_differing(&self) -> String {
-        self.is_outdated().map_or_else(String::new, |outdated| {
-            format!(
-                "{}DELETE t FROM {} WHERE {outdated};\nSET @updated = @@ROWCOUNT;\nSET @inserted = -@updated;\n",
-                self.archive_outdated(),
-                self.joined()
-            )
-        })
+        let Some(outdated) = self.outdated_condition() else { return String::new() };
+        format!(
+            "{}DELETE t FROM {} WHERE {outdated};\nSET @updated = @@ROWCOUNT;\nSET @inserted = -@updated;\n",
+            self.archive_outdated(),
+            self.joined()
+        )
     }
 
     /// Inserts the rows whose key is absent; with no key, all of them.
     pub fn insert_missing(&self) -> String {
-        let absent = format!(
-            " WHERE NOT EXISTS (SELECT 1 FROM {} AS t WHERE {})",
-            self.mapping.target.quoted(),
-            self.counterpart("t")
-        );
-        self.insert(if self.mapping.key.is_empty() { "" } else { &absent })
+        if self.mapping.key.is_empty() {
+            return self.insert_all();
+        }
+        let table = self.mapping.target.quoted();
+        self.insert(&format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {})", self.counterpart("t")))
     }
 
     pub fn insert_all(&self) -> String {
@@ -268,35 +294,39 @@ impl<'a> WorkTable<'a> {
         keeping_identity(mapping, insert + "SET @inserted = @inserted + @@ROWCOUNT;\n")
     }
 
-    /// Joins a work table of keys to the target rows whose key is spelt exactly so.
-    fn listed(&self) -> String {
-        let respelt = self.differs().map(|differs| format!("CASE WHEN {differs} THEN 1 ELSE 0 END = 0"));
-        format!(
-            "{} WHERE {}{}",
-            self.joined(),
-            respelt.as_deref().unwrap_or("1 = 1"),
-            if self.mapping.added.marks { self.mapping.added.and_unmarked() } else { String::new() }
-        )
+    /// Joins a work table of keys to the target rows whose keys have exactly the same spelling.
+    fn listed_rows(&self) -> String {
+        let spelt_alike = match self.differs() {
+            Some(differs) => format!("CASE WHEN {differs} THEN 1 ELSE 0 END = 0"),
+            None => "1 = 1".to_owned(),
+        };
+        let added = &self.mapping.added;
+        let unmarked = if added.marks { added.and_unmarked() } else { String::new() };
+        format!("{} WHERE {spelt_alike}{unmarked}", self.joined())
     }
 
-    /// Deletes the listed rows, but none that `references` point at: a cascade would take more.
+    /// Deletes the listed rows, except those that another row references by one of `references`, since a cascade would
+    /// delete that row too.
     pub fn delete_listed(&self, references: &[&ForeignKey]) -> String {
-        let delete = |condition: &str| self.mapping.added.remove(&(self.listed() + condition));
+        let delete = |condition: &str| self.mapping.added.remove(&(self.listed_rows() + condition));
         if references.iter().all(|key| key.child != key.parent) {
-            return delete(&unreferenced(references));
+            return delete(&and_unreferenced(references));
         }
-        // Rows that only reference each other go in one statement, however long their chain.
-        let from_outside = |key: &&ForeignKey| {
-            let unlisted =
-                format!(" AND NOT EXISTS (SELECT 1 FROM {} AS w WHERE {})", self.name, self.counterpart("c"));
-            let unlisted = if key.child == key.parent { unlisted.as_str() } else { "" };
+        // The table references itself. If the listed rows are referenced only by each other, one statement deletes them
+        // all, however long their chain is.
+        let referenced_from_outside = |key: &&ForeignKey| {
+            let unlisted = if key.child == key.parent {
+                format!(" AND NOT EXISTS (SELECT 1 FROM {} AS w WHERE {})", self.name, self.counterpart("c"))
+            } else {
+                String::new()
+            };
             format!("EXISTS (SELECT 1 FROM {} AS c WHERE {}{unlisted})", key.child.quoted(), key.joins("c", "t"))
         };
         format!(
             "IF EXISTS (SELECT 1 FROM {} AND ({})) BEGIN\n{}END ELSE BEGIN\n{}END;\n",
-            self.listed(),
-            references.iter().map(from_outside).join(" OR "),
-            delete(&unreferenced(references)),
+            self.listed_rows(),
+            references.iter().map(referenced_from_outside).join(" OR "),
+            delete(&and_unreferenced(references)),
             delete("")
         )
     }
@@ -309,9 +339,9 @@ impl<'a> WorkTable<'a> {
         format!("INSERT INTO {} VALUES ({});\n", self.name, keys.iter().map(&mut row).join("), ("))
     }
 
-    /// The listed keys that the target still has.
+    /// Reads the listed keys that the target still has.
     pub fn remaining(&self) -> String {
-        format!("SELECT {} FROM {};\n", self.mapping.select_list(Side::Target), self.listed())
+        format!("SELECT {} FROM {};\n", self.mapping.select_list(Side::Target), self.listed_rows())
     }
 
     /// The target rows in a slice that the work table lacks; with no key, the whole slice.
@@ -336,29 +366,24 @@ impl<'a> WorkTable<'a> {
     }
 
     pub fn delete_absent(&self, slice: Option<&Slice>, references: &[&ForeignKey], params: &mut Params) -> String {
-        self.mapping.added.remove(&(self.absent(slice, params) + &unreferenced(references)))
+        self.mapping.added.remove(&(self.absent(slice, params) + &and_unreferenced(references)))
     }
 
     /// Counts the distinct rows of a keyless slice that the work table lacks.
     pub fn count_unlike(&self, slice: Option<&Slice>) -> Statement {
         let mut params = Params::default();
-        let values = self
-            .mapping
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(i, c)| format!("{} AS c{i}", c.read(Side::Target)))
-            .join(", ");
-        let held = self.absent(slice, &mut params);
+        let values = self.mapping.numbered_select_list(Side::Target);
+        let target_rows = self.absent(slice, &mut params);
         let columns = self.columns().join(", ");
         let text = format!(
-            "SELECT COUNT_BIG(*) FROM (SELECT {values} FROM {held} EXCEPT SELECT {columns} FROM {}) AS a",
+            "SELECT COUNT_BIG(*) FROM (SELECT {values} FROM {target_rows} EXCEPT SELECT {columns} FROM {}) AS a",
             self.name
         );
         self.mapping.added.statement(&text, params)
     }
 
-    /// Values of a foreign key, at `columns` in the work table, that its parent lacks.
+    /// Reads the values of a foreign key that its parent table lacks. `columns` are the positions of those values in
+    /// the work table.
     pub fn missing_parents(&self, key: &ForeignKey, columns: &[usize], limit: usize) -> String {
         let names = || columns.iter().map(|c| format!("w.c{c}"));
         let equal = |(&c, parent): (&usize, &ColumnName)| {
@@ -375,11 +400,17 @@ impl<'a> WorkTable<'a> {
     }
 }
 
-fn unreferenced(references: &[&ForeignKey]) -> String {
-    let none = |key: &&ForeignKey| {
+/// Sets a column of `t` to the value at this position of `w`.
+fn assignment((position, column): &(usize, &ColumnMapping)) -> String {
+    format!("{} = {}", quote(&column.target.name), column.restore(&format!("w.c{position}")))
+}
+
+/// Continues a condition, so that it holds only for rows of `t` that no row references by these foreign keys.
+fn and_unreferenced(references: &[&ForeignKey]) -> String {
+    let no_child = |key: &&ForeignKey| {
         format!(" AND NOT EXISTS (SELECT 1 FROM {} AS c WHERE {})", key.child.quoted(), key.joins("c", "t"))
     };
-    references.iter().map(none).join("")
+    references.iter().map(no_child).join("")
 }
 
 pub fn delete_all(table: &ObjectName) -> String {
