@@ -13,7 +13,7 @@ const AZURE_DATABASE: u32 = 5;
 
 pub struct DatabaseList {
     pub databases: Vec<ListedDatabase>,
-    /// It is `None` if the list has every database of the server.
+    /// Why databases may be missing from the list, or `None` if it has every database of the server.
     pub gap: Option<Gap>,
 }
 
@@ -30,17 +30,30 @@ pub enum Gap {
 pub struct ListedDatabase {
     pub name: String,
     pub created: Option<NaiveDateTime>,
-    /// It is `ONLINE` for one that can be read.
+    /// The state is `ONLINE` for a database that can be read.
     pub state: String,
-    /// It is one of the server's own, a distributor's, or a snapshot of another.
+    /// The database is one of the server's own, a distribution database, or a snapshot of another database.
     pub is_system: bool,
 }
 
+/// The facts that decide whether `sys.databases` shows this connection every database.
 #[derive(Deserialize)]
 struct Viewpoint {
     edition: Option<u32>,
     is_in_master: bool,
     may_view_all: Option<bool>,
+}
+
+impl Viewpoint {
+    fn gap(&self) -> Option<Gap> {
+        if self.edition == Some(AZURE_DATABASE) {
+            if self.is_in_master { None } else { Some(Gap::OutsideMaster) }
+        } else if self.may_view_all == Some(false) {
+            Some(Gap::Permission)
+        } else {
+            None
+        }
+    }
 }
 
 pub async fn list_databases(server: &Server) -> Result<DatabaseList> {
@@ -53,24 +66,18 @@ pub async fn list_databases(server: &Server) -> Result<DatabaseList> {
     let mut results = connection.results(query).await.context("cannot list the databases")?;
     let databases = results.pop().unwrap_or_default().records()?;
     let viewpoint: Viewpoint = results.pop().unwrap_or_default().records()?.pop().context("the server sent no row")?;
-    let gap = if !connection.dialect().hides_definitions() {
-        None
-    } else if viewpoint.edition == Some(AZURE_DATABASE) {
-        (!viewpoint.is_in_master).then_some(Gap::OutsideMaster)
-    } else {
-        (viewpoint.may_view_all == Some(false)).then_some(Gap::Permission)
-    };
+    let gap = if connection.dialect().hides_definitions() { viewpoint.gap() } else { None };
     Ok(DatabaseList { databases, gap })
 }
 
 /// Reads only the names of a database's tables and views, which costs far less than its catalog.
 pub async fn list_tables(server: &Server) -> Result<Vec<ObjectName>> {
-    let from = |view| {
+    let names_in = |view| {
         format!(
             "SELECT CAST(SCHEMA_NAME(schema_id) AS nvarchar(128)) AS [schema], CAST(name AS nvarchar(128)) AS name FROM sys.{view} WHERE is_ms_shipped = 0"
         )
     };
-    Ok(server.connect().await?.records(format!("{} UNION ALL {}", from("tables"), from("views"))).await?)
+    Ok(server.connect().await?.records(format!("{} UNION ALL {}", names_in("tables"), names_in("views"))).await?)
 }
 
 /// Returns the id of each schema's owner, by the schema's name in lower case.

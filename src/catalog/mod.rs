@@ -2,6 +2,7 @@
 
 mod databases;
 mod describe;
+mod join;
 mod model;
 mod partitions;
 mod properties;

@@ -14,12 +14,12 @@ use crate::{
 pub struct Catalog {
     pub database: Database,
     pub schemas: Vec<String>,
-    /// Tables and views are sorted by name.
+    /// The tables and views, sorted by name.
     pub tables: Vec<Table>,
-    /// Only enabled ones are listed.
+    /// The enabled foreign keys.
     pub foreign_keys: Vec<ForeignKey>,
-    /// Places in `tables`, by name in lower case.
-    places: HashMap<ObjectName, usize>,
+    /// The positions in `tables`, by name in lower case. Of names that differ only in letter case, the first counts.
+    positions: HashMap<ObjectName, usize>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -33,15 +33,17 @@ pub struct Database {
     pub versions_reads: bool,
     /// This is true on a readable secondary.
     pub read_only: bool,
-    /// The login may not see other logins' open transactions. The source's clock tells.
+    /// The login may not see other logins' open transactions. This is not in the catalog, and is set from the reading
+    /// of the source's clock.
     pub hides_transactions: bool,
-    /// Without VIEW DEFINITION, the catalog leaves out security policies and other tables' foreign keys.
+    /// The login has VIEW DEFINITION. Without it, the catalog leaves out security policies and other tables' foreign
+    /// keys.
     pub shows_everything: bool,
     /// This is the current version of Change Tracking, if any table is tracked.
     pub tracking_version: Option<i64>,
     pub builder: Builder,
     pub columnstore: Columnstore,
-    /// Its recovery model is FULL, so a bulk load writes every row to the log.
+    /// The recovery model is FULL, so a bulk load writes every row to the log.
     pub logs_every_row: bool,
     pub dialect: Dialect,
 }
@@ -51,9 +53,9 @@ pub struct Database {
 pub enum Columnstore {
     #[default]
     Whole,
-    /// SQL Server 2016 takes no (max) column into one.
+    /// SQL Server 2016 allows no (max) column in a columnstore.
     WithoutLongValues,
-    /// This tier of Azure SQL Database has none.
+    /// The named tier of Azure SQL Database has no columnstores.
     Missing(String),
 }
 
@@ -66,12 +68,12 @@ pub struct Table {
     pub defined: Option<NaiveDateTime>,
     pub special: Option<Special>,
     pub columns: Vec<Column>,
-    /// The source's own columns under the job's `expressions`, as far as they can tell when a row
-    /// changed. Each has the name of [`plain_alias`].
+    /// The source's own columns that the job's `expressions` have replaced, if their type can tell when a row changed.
+    /// Each is named by [`plain_alias`].
     pub plain_columns: Vec<ColumnDef>,
     /// Only enabled indexes with key columns are listed, and the primary key comes first.
     pub indexes: Vec<Index>,
-    /// Only enabled ones are listed.
+    /// The names of the enabled triggers.
     pub triggers: Vec<String>,
     /// Row-level security filters what logins see.
     pub filtered: bool,
@@ -79,12 +81,12 @@ pub struct Table {
     pub tracking: Option<Tracking>,
     pub is_heap: bool,
     pub compression: Compression,
-    /// These are the names of the indexes with no key columns: columnstore, XML and spatial ones.
+    /// The names of the indexes with no key columns: columnstore, XML and spatial ones.
     pub other_indexes: Vec<String>,
-    /// These indexes have a resumable build that is paused.
+    /// The names of the indexes whose resumable build is paused.
     pub paused_builds: Vec<String>,
     pub partitioned_on: Option<ColumnName>,
-    /// These are our own extended properties, by name.
+    /// Our own extended properties, by name.
     pub properties: BTreeMap<String, String>,
 }
 
@@ -106,14 +108,15 @@ pub struct Column {
     pub def: ColumnDef,
     /// The server writes the column: it is computed, a rowversion or part of a period.
     pub generated: bool,
-    /// It is the start of a temporal table's period: the UTC time at which the last transaction on the row began.
+    /// The column is the start of a temporal table's period: the UTC time at which the last transaction on the row
+    /// began.
     pub starts_period: bool,
     pub has_default: bool,
     /// This login reads masked values.
     pub masked: bool,
     /// The column is sparse or has a mask, and `ALTER COLUMN` would take that away.
     pub has_extras: bool,
-    /// It was made under `ANSI_PADDING OFF`, and drops trailing spaces or zeros.
+    /// The column was created under `ANSI_PADDING OFF`, and drops trailing spaces or zeros.
     pub trims: bool,
 }
 
@@ -126,9 +129,10 @@ pub struct KeyConstraint {
 #[derive(Debug, Clone, Default)]
 pub struct Index {
     pub name: String,
-    /// It stays as it was read, whatever a plan does to `columns`.
+    /// The definition as it was read from the catalog. It stays the same when a plan renames `columns`.
     pub def: IndexDef,
     pub compression: Compression,
+    /// The key columns, in their order.
     pub columns: Vec<ColumnName>,
     /// The PRIMARY KEY or UNIQUE constraint that owns the index.
     pub constraint: Option<KeyConstraint>,
@@ -136,15 +140,17 @@ pub struct Index {
     pub primary: bool,
     pub filtered: bool,
     pub clustered: bool,
+    /// At least one key column is descending.
     pub descending: bool,
-    /// It can be read in the order of its columns. A hash index cannot, nor one whose columns run in
-    /// both directions, nor one that is partitioned on any but its first column.
+    /// The index can be read in the order of its columns. A hash index cannot, nor one whose columns run in both
+    /// directions, nor one that is partitioned on any but its first column.
     pub ordered: bool,
-    /// It drops duplicates without an error.
+    /// The index has `IGNORE_DUP_KEY`, so it drops duplicates without an error.
     pub ignores_duplicates: bool,
 }
 
-/// These take names as the catalog spells them. In a case-sensitive database, an index on `a` is none on `A`.
+/// These methods take names as the catalog spells them, since in a case-sensitive database an index on `a` is not an
+/// index on `A`.
 impl Index {
     pub fn has_in_key(&self, column: &ColumnName) -> bool {
         self.columns.iter().any(|name| name.as_str() == column.as_str())
@@ -171,14 +177,15 @@ impl Catalog {
         foreign_keys: Vec<ForeignKey>,
     ) -> Self {
         tables.sort_by(|a, b| a.name.cmp(&b.name));
-        let places = tables.iter().enumerate().rev().map(|(i, table)| (table.name.folded(), i)).collect();
-        Self { database, schemas, tables, foreign_keys, places }
+        let positions = tables.iter().enumerate().rev().map(|(i, table)| (table.name.folded(), i)).collect();
+        Self { database, schemas, tables, foreign_keys, positions }
     }
 
-    /// In a case-sensitive database, the exact spelling wins.
+    /// Finds a table in any letter case. The exact spelling wins, since a case-sensitive database can have both.
     pub fn table(&self, name: &ObjectName) -> Option<&Table> {
         let exact = self.tables.binary_search_by(|table| table.name.cmp(name)).ok();
-        Some(&self.tables[exact.or_else(|| self.places.get(&name.folded()).copied())?])
+        let position = exact.or_else(|| self.positions.get(&name.folded()).copied())?;
+        Some(&self.tables[position])
     }
 
     /// Puts a better description of a table in the place of the one that was read.
@@ -188,7 +195,8 @@ impl Catalog {
         }
     }
 
-    /// A table that hides data from this login. A view or query may hide it too, with no sign.
+    /// Finds a table that hides data from this login. A view or a query that reads such a table hides the data too,
+    /// with no sign of that in the catalog.
     pub fn table_that_hides_data(&self) -> Option<&Table> {
         self.tables.iter().find(|table| table.filtered || table.columns.iter().any(|c| c.masked))
     }
@@ -199,9 +207,10 @@ impl Catalog {
 }
 
 impl Database {
-    /// Cloned machines share a server name, but hardly the moment a database was created too.
+    /// Says whether both are the same database. Cloned machines share a server name, so the time at which the database
+    /// was created has to agree too.
     pub fn is(&self, other: &Self) -> bool {
-        (&self.server, &self.name, self.created) == (&other.server, &other.name, other.created)
+        self.server == other.server && self.name == other.name && self.created == other.created
     }
 }
 
@@ -228,7 +237,11 @@ impl Table {
     pub fn rename_column(&mut self, old: &ColumnName, new: &ColumnName) {
         let in_indexes = self.indexes.iter_mut().flat_map(|index| &mut index.columns);
         let names = self.columns.iter_mut().map(|c| &mut c.def.name).chain(in_indexes).chain(&mut self.partitioned_on);
-        names.filter(|name| name.as_str() == old.as_str()).for_each(|name| name.clone_from(new));
+        for name in names {
+            if name.as_str() == old.as_str() {
+                name.clone_from(new);
+            }
+        }
     }
 
     /// Returns the columns of the primary key, or else of a unique constraint, or none.
@@ -264,6 +277,7 @@ impl Table {
     }
 }
 
+/// The name under which the source's own column stays known when an expression has taken its name.
 pub(super) fn plain_alias(column_id: i64) -> ColumnName {
     format!("stagecopy plain {column_id}").into()
 }

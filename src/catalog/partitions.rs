@@ -1,6 +1,7 @@
 //! The physical layout of one partitioned table.
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{Table, views::index_kind};
@@ -56,7 +57,7 @@ struct PartitionRow {
 
 #[derive(Deserialize)]
 struct CheckRow {
-    /// It is NULL for a login that may not see it.
+    /// The definition is NULL for a login that may not see it.
     definition: Option<String>,
 }
 
@@ -78,58 +79,38 @@ impl Partitioning {
             SELECT 1 FROM sys.columns WHERE object_id = {id} AND (is_sparse = 1 OR is_rowguidcol = 1 OR is_filestream = 1);"
         );
         let results = server.connect().await?.results(queries).await?;
-        let [indexes, parts, partitions, checks, special_columns] =
+        let [indexes, index_columns, partitions, checks, special_columns] =
             results.try_into().ok().context("the server left out a part of the catalog")?;
         if !special_columns.rows.is_empty() {
             return Ok(None);
         }
-        Ok(Self::new(table, &indexes.records()?, &parts.records()?, &partitions.records()?, checks.records()?))
+        Ok(Self::new(table, &indexes.records()?, &index_columns.records()?, &partitions.records()?, checks.records()?))
     }
 
     fn new(
         table: &Table,
         indexes: &[IndexRow],
-        parts: &[IndexColumnRow],
+        index_columns: &[IndexColumnRow],
         partitions: &[PartitionRow],
         checks: Vec<CheckRow>,
     ) -> Option<Self> {
         let base = indexes.first()?;
         let partition_column = table.partitioned_on.clone()?;
-        let index = |row: &IndexRow| {
-            let parts = || parts.iter().filter(|part| part.index_id == row.index_id);
+        let mut twin_indexes = Vec::new();
+        for index in indexes {
+            let columns = index_columns.iter().filter(|column| column.index_id == index.index_id).collect_vec();
             // In a case-sensitive database, `a` and `A` are two columns.
-            let aligned = row.function_id == base.function_id
-                && parts().any(|part| part.partition_ordinal > 0 && part.name.as_str() == partition_column.as_str());
-            let compressed = partitions.iter().filter(|partition| {
-                partition.index_id == row.index_id
-                    && matches!(partition.data_compression_desc.as_str(), "ROW" | "PAGE" | "COLUMNSTORE_ARCHIVE")
-            });
-            Some(TwinIndex {
-                kind: match row.kind {
-                    index_kind::HEAP => IndexKind::Heap,
-                    index_kind::CLUSTERED => IndexKind::Clustered,
-                    index_kind::NONCLUSTERED => IndexKind::Nonclustered,
-                    index_kind::CLUSTERED_COLUMNSTORE => IndexKind::Columnstore,
-                    _ => return None,
-                },
-                unique: row.is_unique,
-                primary: row.is_primary_key,
-                def: IndexDef {
-                    keys: parts()
-                        .filter(|part| part.key_ordinal > 0)
-                        .map(|part| (part.name.clone(), part.is_descending_key))
-                        .collect(),
-                    included: parts().filter(|part| part.is_included_column).map(|part| part.name.clone()).collect(),
-                    filter: row.filter_definition.clone(),
-                },
-                scheme: row.scheme_name.clone().filter(|_| aligned && !row.is_disabled)?,
-                compression: compressed.map(|p| (p.partition_number, p.data_compression_desc.clone())).collect(),
-            })
-        };
+            let is_aligned = index.function_id == base.function_id
+                && columns.iter().any(|c| c.partition_ordinal > 0 && c.name.as_str() == partition_column.as_str());
+            if !is_aligned || index.is_disabled {
+                return None;
+            }
+            twin_indexes.push(twin_index(index, &columns, partitions)?);
+        }
         Some(Self {
             layout: Twin {
                 columns: table.columns.iter().map(|c| c.def.clone()).collect(),
-                indexes: indexes.iter().map(index).collect::<Option<_>>()?,
+                indexes: twin_indexes,
                 checks: checks.into_iter().map(|check| check.definition).collect::<Option<_>>()?,
                 partition_column,
             },
@@ -139,4 +120,33 @@ impl Partitioning {
             range_right: base.boundary_value_on_right?,
         })
     }
+}
+
+/// Returns `None` for an index that is not partitioned, or is of a kind that a twin cannot repeat.
+fn twin_index(index: &IndexRow, columns: &[&IndexColumnRow], partitions: &[PartitionRow]) -> Option<TwinIndex> {
+    let kind = match index.kind {
+        index_kind::HEAP => IndexKind::Heap,
+        index_kind::CLUSTERED => IndexKind::Clustered,
+        index_kind::NONCLUSTERED => IndexKind::Nonclustered,
+        index_kind::CLUSTERED_COLUMNSTORE => IndexKind::Columnstore,
+        _ => return None,
+    };
+    let keys = columns.iter().filter(|column| column.key_ordinal > 0);
+    let included = columns.iter().filter(|column| column.is_included_column);
+    let compressed = partitions.iter().filter(|partition| {
+        partition.index_id == index.index_id
+            && matches!(partition.data_compression_desc.as_str(), "ROW" | "PAGE" | "COLUMNSTORE_ARCHIVE")
+    });
+    Some(TwinIndex {
+        kind,
+        unique: index.is_unique,
+        primary: index.is_primary_key,
+        def: IndexDef {
+            keys: keys.map(|column| (column.name.clone(), column.is_descending_key)).collect(),
+            included: included.map(|column| column.name.clone()).collect(),
+            filter: index.filter_definition.clone(),
+        },
+        scheme: index.scheme_name.clone()?,
+        compression: compressed.map(|p| (p.partition_number, p.data_compression_desc.clone())).collect(),
+    })
 }

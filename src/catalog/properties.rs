@@ -14,20 +14,25 @@ use crate::{
     sql::{ObjectName, Params, same_name},
 };
 
-/// Each table's properties by their names, by the table's id.
+/// The extended properties that we have put on tables.
 pub struct Properties<'a> {
+    /// Each table's properties by their names, under the table's id.
     by_table: HashMap<i64, BTreeMap<String, String>>,
+    /// The schemas that were read, or `None` if all were.
     schemas: Option<&'a BTreeSet<String>>,
 }
 
 impl<'a> Properties<'a> {
-    /// With `schemas`, it reads only those.
+    /// Reads the properties of the tables in `schemas`, or with `None` those of all tables.
     pub async fn read(server: &Server, schemas: Option<&'a BTreeSet<String>>) -> Result<Self> {
         let mut params = Params::default();
         let query = properties_without_waiting(bind_schemas(schemas, &mut params).as_deref());
         let mut by_table: HashMap<_, BTreeMap<_, _>> = HashMap::new();
         for PropertyRow { major_id, name, value } in server.connect().await?.records(params.finish(query)).await? {
-            by_table.entry(major_id).or_default().extend(value.map(|value| (name, value)));
+            let properties = by_table.entry(major_id).or_default();
+            if let Some(value) = value {
+                properties.insert(name, value);
+            }
         }
         Ok(Self { by_table, schemas })
     }

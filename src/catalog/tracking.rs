@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::views::TRACKED_TABLES;
 use crate::server::Server;
 
+/// A table's row in `sys.change_tracking_tables`, and whether this login may read its changes.
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub struct Tracking {
     pub(super) object_id: i64,
@@ -28,12 +29,14 @@ impl Tracking {
         self.may_read == Some(true)
     }
 
-    /// Says why the changes after `version` are not all on record. The server would list the others without a word.
+    /// Returns the reason if some changes after `version` may not be on record. The server would list the remaining
+    /// changes with no sign that any are missing.
     pub fn gap_after(self, version: i64, current: Option<i64>) -> Option<&'static str> {
         if current < Some(version) {
             Some("its change tracking has started over")
         } else if self.begin_version.is_none_or(|begin| begin >= version) {
-            // Neither of these draws a version, so one that came after the watermark can look equal to it.
+            // Neither truncating nor switching tracking on draws a new version. So if either happened after the
+            // watermark, `begin_version` can still equal the watermark.
             Some("it may have been truncated, or its change tracking switched on anew, since the last run")
         } else if self.min_valid_version.is_none_or(|lowest| lowest > version) {
             Some("changes since the last run have passed the retention of its change tracking")

@@ -5,9 +5,10 @@ use serde::Deserialize;
 
 use crate::sql::ColumnName;
 
-const PROPERTY: &str = "major_id, CAST(name AS nvarchar(128)) AS name, CAST(value AS nvarchar(4000)) AS value";
+const PROPERTY_COLUMNS: &str = "major_id, CAST(name AS nvarchar(128)) AS name, CAST(value AS nvarchar(4000)) AS value";
 const IS_OURS: &str = "class = 1 AND name LIKE N'stagecopy %'";
 
+/// Reads our extended properties without waiting for any lock. `schemas` is as in [`queries`].
 pub(super) fn properties_without_waiting(schemas: Option<&str>) -> String {
     let in_schemas = schemas.map(|names| {
         format!(
@@ -16,20 +17,31 @@ pub(super) fn properties_without_waiting(schemas: Option<&str>) -> String {
         )
     });
     format!(
-        "SELECT {PROPERTY} FROM sys.extended_properties WITH (NOLOCK) WHERE {IS_OURS}{}",
+        "SELECT {PROPERTY_COLUMNS} FROM sys.extended_properties WITH (NOLOCK) WHERE {IS_OURS}{}",
         in_schemas.unwrap_or_default()
     )
 }
 
-/// One result for each struct below, in their order. `schemas` is a list of names, to which they keep. The properties come
-/// last, so that an earlier look at them shows whether a table has changed while the rest was read.
+/// Writes one query for each struct below, from [`DatabaseRow`] to [`PropertyRow`] and in that order. `schemas` is a
+/// SQL list of names in lower case, to which the queries are limited.
+///
+/// The properties come last, so that comparing them with an earlier reading shows whether a table has changed while the
+/// rest was read.
 pub(super) fn queries(schemas: Option<&str>) -> String {
     let schemas = schemas.map(|names| format!("(SELECT schema_id FROM sys.schemas WHERE LOWER(name) IN ({names}))"));
     let in_schemas = schemas.as_ref().map_or("1 = 1".to_owned(), |ids| format!("schema_id IN {ids}"));
-    let [object, parent_object, referenced_object, parent, major] = ["object", "parent_object", "referenced_object", "parent", "major"].map(|owner| match schemas {
-        Some(_) => format!("{owner}_id IN (SELECT object_id FROM sys.tables WHERE {in_schemas} UNION ALL SELECT object_id FROM sys.views WHERE {in_schemas})"),
+    // This condition holds if the column `{prefix}_id` has the id of a table or view in those schemas.
+    let is_wanted = |prefix: &str| match schemas {
+        Some(_) => format!(
+            "{prefix}_id IN (SELECT object_id FROM sys.tables WHERE {in_schemas} UNION ALL SELECT object_id FROM sys.views WHERE {in_schemas})"
+        ),
         None => "1 = 1".to_owned(),
-    });
+    };
+    let object = is_wanted("object");
+    let parent_object = is_wanted("parent_object");
+    let referenced_object = is_wanted("referenced_object");
+    let parent = is_wanted("parent");
+    let major = is_wanted("major");
     format!("
 SELECT CAST(@@SERVERNAME AS nvarchar(128)) AS server_name, CAST(DB_NAME() AS nvarchar(128)) AS name, create_date, snapshot_isolation_state,
     is_read_committed_snapshot_on, recovery_model, CAST(SERVERPROPERTY('EngineEdition') AS int) AS edition,
@@ -76,7 +88,7 @@ SELECT parent_id, CAST(name AS nvarchar(128)) AS name FROM sys.triggers WHERE is
 SELECT object_id, index_id, CAST(SUM(rows) AS bigint) AS row_count, MAX(CAST(data_compression AS int)) AS data_compression
 FROM sys.partitions WHERE {object} GROUP BY object_id, index_id;
 
-SELECT {PROPERTY} FROM sys.extended_properties WHERE {IS_OURS} AND {major};
+SELECT {PROPERTY_COLUMNS} FROM sys.extended_properties WHERE {IS_OURS} AND {major};
 ")
 }
 
@@ -88,7 +100,7 @@ pub(super) struct DatabaseRow {
     pub snapshot_isolation_state: Option<u8>,
     pub is_read_committed_snapshot_on: Option<bool>,
     pub recovery_model: Option<u8>,
-    /// These two are NULL outside Azure.
+    /// `tier` and `service_objective` are NULL outside Azure.
     pub tier: Option<String>,
     pub service_objective: Option<String>,
     pub edition: Option<u32>,
@@ -140,7 +152,8 @@ pub(super) struct ColumnRow {
 }
 
 impl ColumnRow {
-    /// Other hidden columns are those of a period, and can be read by name.
+    /// Says whether this is one of a graph table's hidden columns. The only other hidden columns are those of a period,
+    /// which are generated and can be read by name.
     pub fn is_graph_internal(&self) -> bool {
         self.is_hidden == Some(true) && self.generated_always_type.unwrap_or(0) == 0
     }
@@ -225,7 +238,8 @@ pub(super) struct PropertyRow {
     pub value: Option<String>,
 }
 
-/// SQL Server 2022 can grant UNMASK on one column; earlier versions answer NULL to that question.
+/// Lists the columns that are masked for this login. SQL Server 2022 can grant UNMASK on one column; earlier versions
+/// answer NULL to that question.
 pub(super) const MASKED_FOR_US: &str = "
 SELECT c.object_id, c.column_id FROM sys.columns AS c
 JOIN sys.objects AS o ON o.object_id = c.object_id JOIN sys.schemas AS s ON s.schema_id = o.schema_id WHERE c.is_masked = 1
@@ -238,6 +252,7 @@ pub(super) struct MaskedRow {
     pub column_id: i64,
 }
 
+/// Lists the tables whose rows an enabled security policy filters.
 pub(super) const FILTERED_TABLES: &str = "
 SELECT p.target_object_id FROM sys.security_predicates AS p JOIN sys.security_policies AS s ON s.object_id = p.object_id
 WHERE s.is_enabled = 1 AND p.predicate_type = 0";
@@ -247,14 +262,16 @@ pub(super) struct FilteredRow {
     pub target_object_id: i64,
 }
 
-/// `OBJECT_NAME` would wait for a table whose definition is being changed, at any isolation level.
+/// Lists the tables under Change Tracking. The names come from joins, since `OBJECT_NAME` would wait for a table whose
+/// definition is being changed, at any isolation level.
 pub(super) const TRACKED_TABLES: &str = "
 SELECT c.object_id, begin_version, min_valid_version,
     HAS_PERMS_BY_NAME(QUOTENAME(s.name) + '.' + QUOTENAME(o.name), 'OBJECT', 'VIEW CHANGE TRACKING') AS may_read
 FROM sys.change_tracking_tables AS c
 JOIN sys.tables AS o ON o.object_id = c.object_id JOIN sys.schemas AS s ON s.schema_id = o.schema_id";
 
-/// SQL Server 2016 lacks the view, and looks for it only if its branch is taken.
+/// Lists the paused index builds. SQL Server 2016 lacks the view, but does not look for it in a branch that is not
+/// taken.
 pub(super) const PAUSED_BUILDS: &str = "
 IF OBJECT_ID('sys.index_resumable_operations') IS NULL SELECT 0 WHERE 1 = 0
 ELSE SELECT object_id, CAST(name AS nvarchar(128)) AS name FROM sys.index_resumable_operations WHERE state = 1";
