@@ -1,6 +1,6 @@
 //! What each task of a command is at work on, for `status` and for the log of a silent statement.
 //!
-//! It travels with the task, so a statement knows its table without every caller having to pass that along.
+//! An activity is task-local, so a statement knows its table without every caller having to pass that along.
 
 use std::{
     fmt,
@@ -14,11 +14,13 @@ tokio::task_local! {
     static CURRENT: Activity;
 }
 
+/// What one task is doing.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Work {
     pub database: Option<String>,
     pub table: Option<String>,
     pub step: String,
+    /// When the step began.
     pub since: Instant,
     pub blocker: Option<Blocker>,
 }
@@ -26,7 +28,7 @@ pub struct Work {
 /// Another session, for whose lock one of our statements is waiting.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Blocker {
-    /// It is "source" or "target".
+    /// Either "source" or "target".
     #[serde(default)]
     pub server: String,
     pub session_id: i64,
@@ -39,7 +41,7 @@ impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "session {} in the {}", self.session_id, self.server)?;
         for (what, name) in [("login", &self.login), ("host", &self.host), ("program", &self.program)] {
-            // The other session has chosen two of these itself.
+            // The other session chooses its host and program names itself, so they may hold control characters.
             if let Some(name) = name.as_deref().filter(|name| !name.is_empty()) {
                 write!(f, ", {what} {}", name.replace(char::is_control, " "))?;
             }
@@ -48,15 +50,16 @@ impl fmt::Display for Blocker {
     }
 }
 
+/// A handle on one task's [`Work`].
 #[derive(Clone)]
 pub struct Activity {
     work: Arc<Mutex<Work>>,
-    /// These are all activities of the command.
+    /// The work of all activities of the command, in the order in which they began.
     all: Arc<Mutex<Vec<Weak<Mutex<Work>>>>>,
 }
 
 impl Activity {
-    /// Begins a part of the current task's activity, or else a command's first.
+    /// Begins an activity as a part of the current task's activity. If the task has none, this is the command's first.
     pub fn begin(step: &str) -> Self {
         let outer = CURRENT.try_with(Self::clone).ok();
         let database = outer.as_ref().and_then(|outer| outer.work().database.clone());
@@ -79,6 +82,7 @@ impl Activity {
         self
     }
 
+    /// Makes this the current activity while `future` runs.
     pub fn during<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
         CURRENT.scope(self, future)
     }
@@ -98,11 +102,12 @@ impl Activity {
         });
     }
 
+    /// Calls `change` on the current task's work. Returns `None` if the task has no activity.
     pub(super) fn change<T>(change: impl FnOnce(&mut Work) -> T) -> Option<T> {
         CURRENT.try_with(|activity| change(&mut activity.work())).ok()
     }
 
-    /// Lists the command's work. That on a whole database, or on the whole run, counts only while it has no parts.
+    /// Lists the command's work. Work on a whole database or on the whole run is left out while a part of it is listed.
     pub fn all_work(&self) -> Vec<Work> {
         let all = self.all.lock().expect("no panic under this lock");
         let all: Vec<_> = all
@@ -110,11 +115,15 @@ impl Activity {
             .filter_map(Weak::upgrade)
             .map(|work| work.lock().expect("no panic under this lock").clone())
             .collect();
-        let has_parts = |(place, work): &(usize, &Work)| {
+        let mut listed = Vec::new();
+        for (position, work) in all.iter().enumerate() {
             let is_part = |later: &Work| work.database.is_none() || later.database == work.database;
-            work.table.is_none() && all[place + 1..].iter().any(is_part)
-        };
-        all.iter().enumerate().filter(|work| !has_parts(work)).map(|(_, work)| work.clone()).collect()
+            let has_parts = work.table.is_none() && all[position + 1..].iter().any(is_part);
+            if !has_parts {
+                listed.push(work.clone());
+            }
+        }
+        listed
     }
 
     fn work(&self) -> MutexGuard<'_, Work> {

@@ -16,8 +16,10 @@ pub struct BulkOptions {
 pub struct BulkTable<'a> {
     name: &'a str,
     columns: Vec<&'a str>,
+    /// The columns by which the rows are sorted.
     order: Vec<(&'a str, SortOrder)>,
     options: BulkOptions,
+    /// The values that every row gets in the last columns.
     added: &'a [Value],
     /// The server would store an empty text in these columns as NULL.
     lose_empty_text: Vec<usize>,
@@ -54,6 +56,7 @@ impl<'a> BulkTable<'a> {
     /// Says whether the stream can carry this row. The driver's bulk encoder refuses a value over 65,535 bytes.
     pub fn takes(&self, row: &Row) -> bool {
         let fits = |value: &Value| match value {
+            // A text has no more UTF-16 units than UTF-8 bytes, so only a long text has to be counted.
             Value::String(Some(text)) => text.len() <= 0x7fff || text.encode_utf16().nth(0x7fff).is_none(),
             Value::Binary(Some(bytes)) => bytes.len() <= 0xffff,
             _ => true,
@@ -64,13 +67,13 @@ impl<'a> BulkTable<'a> {
 }
 
 impl Connection {
-    /// Starts a bulk load. Dropping it unfinished loads nothing, and closes the connection.
+    /// Starts a bulk load. If the load is dropped unfinished, nothing is loaded and the connection is closed.
     pub async fn bulk<'a>(&'a mut self, table: &'a BulkTable<'a>) -> Result<Bulk<'a>, Error> {
         use SqlBulkCopyOption::{CheckConstraints, FireTriggers, KeepIdentity, KeepNulls, TableLock};
         let mut options = KeepIdentity | KeepNulls | CheckConstraints;
         options.set(TableLock, table.options.table_lock);
         options.set(FireTriggers, table.options.fire_triggers);
-        // The driver asks for the columns, declares them, and then sends the rows.
+        // This takes three requests: the driver asks for the columns, declares them, and then sends the rows.
         let (client, watch) = self.start(3)?;
         let request = watch
             .over(Box::pin(client.bulk_insert_with_options(table.name, &table.columns, options, &table.order)))
@@ -88,18 +91,20 @@ pub struct Bulk<'a> {
 impl Bulk<'_> {
     pub async fn send(&mut self, row: Row) -> Result<(), Error> {
         let mut tokens = TokenRow::with_capacity(row.len() + self.added.len());
-        row.into_iter().for_each(|value| tokens.push(value));
+        for value in row {
+            tokens.push(value);
+        }
         for value in self.added {
-            tokens.push(if let Value::String(Some(text)) = value {
-                tiberius::ColumnData::String(Some(text.as_ref().into()))
-            } else {
-                value.clone()
-            });
+            match value {
+                // The text is borrowed, so that it is not copied for each row.
+                Value::String(Some(text)) => tokens.push(tiberius::ColumnData::String(Some(text.as_ref().into()))),
+                _ => tokens.push(value.clone()),
+            }
         }
         self.watch.over(self.request.send(tokens)).await
     }
 
-    /// The server's errors show only here.
+    /// Ends the load. The server reports its errors only here.
     pub async fn finish(self) -> Result<(), Error> {
         self.watch.over(self.request.finalize()).await?;
         *self.watch.mid_request = false;

@@ -17,7 +17,7 @@ pub struct ClockReading {
     /// This is the current version of Change Tracking. It is read only if a table is tracked.
     pub tracking_version: Option<i64>,
     pub open: OpenTransactions,
-    /// Changes when the database is restored. Azure SQL Database does not show it.
+    /// An id that changes when the database is restored. Azure SQL Database does not show it.
     pub recovery_fork: Option<Uuid>,
     /// When the database was created. An Azure restore makes a new database.
     pub created: Option<NaiveDateTime>,
@@ -32,7 +32,7 @@ impl ClockReading {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OpenTransactions {
-    /// The login may not see them.
+    /// The login may not see other logins' transactions.
     Hidden,
     None,
     Oldest(OpenTransaction),
@@ -40,7 +40,7 @@ pub enum OpenTransactions {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 pub struct OpenTransaction {
-    /// This is in the server's local time, under whichever offset it had then.
+    /// When the transaction began, in the server's local time and under the UTC offset that the server had then.
     pub began: NaiveDateTime,
     /// A distributed transaction may have no session.
     pub session_id: Option<i64>,
@@ -55,12 +55,12 @@ struct Clocks {
     may_see_transactions: bool,
 }
 
-/// "Permission denied", as editions word it for the management views.
+/// The numbers of the errors by which the various editions deny access to the management views.
 const DENIED: [u32; 5] = [229, 262, 297, 300, 371];
 
 impl Server {
-    /// The time is read first: a transaction that was open then, and is not in the second
-    /// answer, has ended before any row is read.
+    /// The time is read before the open transactions. So a transaction that was open at that time, and is not in the
+    /// second answer, has ended before any row is read.
     pub async fn read_clock(&self) -> Result<ClockReading> {
         let mut connection = self.connect().await?;
         let dialect = connection.dialect();
@@ -82,8 +82,15 @@ impl Server {
         };
         drop(connection);
         let recovery_fork = if dialect.has_recovery_forks() { self.recovery_fork().await? } else { None };
-        let Clocks { present: now, lowest_active: rowversion, last_used: last_rowversion, created, .. } = clocks;
-        Ok(ClockReading { now, rowversion, last_rowversion, open, recovery_fork, created, tracking_version: None })
+        Ok(ClockReading {
+            now: clocks.present,
+            rowversion: clocks.lowest_active,
+            last_rowversion: clocks.last_used,
+            tracking_version: None,
+            open,
+            recovery_fork,
+            created: clocks.created,
+        })
     }
 
     pub async fn read_time(&self) -> Result<DateTime<FixedOffset>> {
@@ -93,7 +100,8 @@ impl Server {
     async fn recovery_fork(&self) -> Result<Option<Uuid>> {
         let query = "SELECT CAST(recovery_fork_guid AS nchar(36)) FROM sys.database_recovery_status WHERE database_id = DB_ID()";
         match self.connect().await?.maybe_row(query).await {
-            Ok(row) => Ok(row.map(|row| scalar(&row[0])).transpose()?.flatten()),
+            Ok(Some(row)) => Ok(scalar(&row[0])?),
+            Ok(None) => Ok(None),
             Err(Error::Server { code, .. }) if !Error::is_transient_code(code) => Ok(None),
             Err(error) => Err(error.into()),
         }

@@ -13,23 +13,25 @@ use serde::de::DeserializeOwned;
 use tiberius::{QueryItem, QueryStream, ToSql};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{Dialect, Error, Meter, ResultSet, login::Client, meter::SessionCost, scalar, silence::Lookout};
+use super::{Dialect, Error, Meter, ResultSet, login::Client, meter::SessionCost, scalar, silence::SilenceMonitor};
 use crate::{
     job::Limits,
     sql::{Row, Side, Statement},
 };
 
+/// A logged-in client. It waits in a [`Pool`] while no [`Connection`] has it.
 pub(super) struct Session {
     client: Box<Client>,
-    /// This is its `@@SPID`.
+    /// The session's `@@SPID`.
     id: i64,
     dialect: Dialect,
+    /// The isolation level is SNAPSHOT, and not READ COMMITTED.
     snapshot: bool,
-    /// Its last request failed, or was given up. Only a held session is used again after that.
+    /// The last request failed, or was given up. Only the session of a snapshot is used again after that.
     pub is_in_doubt: bool,
-    /// An earlier round has counted so much of its cost.
-    pub billed: SessionCost,
-    /// Under `max_busy`, its next statement waits for this moment.
+    /// The part of the session's cost that earlier rounds have already reported.
+    pub reported_cost: SessionCost,
+    /// Under `max_busy`, the session's next statement waits until this moment.
     pub rests_until: Option<Instant>,
 }
 
@@ -41,7 +43,7 @@ impl Session {
             dialect: Dialect::default(),
             snapshot: false,
             is_in_doubt: false,
-            billed: SessionCost::default(),
+            reported_cost: SessionCost::default(),
             rests_until: None,
         }
     }
@@ -50,46 +52,49 @@ impl Session {
 /// What the connections to one database share.
 pub(super) struct Pool {
     side: Side,
+    /// The share of the time for which each session may keep the source busy.
     max_busy: Option<f64>,
+    /// The time for which connections have been taken from this pool.
     pub busy: Meter,
     /// How long the server may stay silent.
     timeout: Duration,
-    /// The lookout's own connection has none.
-    pub lookout: Option<Arc<Lookout>>,
-    /// The rounds of `run --every` share these.
+    /// This is `None` in the pool that a monitor itself uses.
+    pub silence_monitor: Option<Arc<SilenceMonitor>>,
+    /// The rounds of `run --every` share the idle sessions.
     idle: Arc<Mutex<Vec<Session>>>,
     pub requests: AtomicU64,
-    /// Once this is set, all requests take turns on one session, which is inside a snapshot.
-    pub held: OnceLock<Arc<tokio::sync::Mutex<Option<Session>>>>,
+    /// Once this is set, all requests take turns on one session, which is inside a snapshot. The mutex holds `None` if
+    /// that session has been lost or ended.
+    pub snapshot_session: OnceLock<Arc<tokio::sync::Mutex<Option<Session>>>>,
 }
 
 impl Pool {
     pub fn new(side: Side, limits: &Limits) -> Self {
         Self {
             side,
-            max_busy: limits.max_busy.filter(|_| side == Side::Source),
+            max_busy: if side == Side::Source { limits.max_busy } else { None },
             busy: Meter::default(),
             timeout: limits.timeout,
-            lookout: None,
+            silence_monitor: None,
             idle: Arc::default(),
             requests: AtomicU64::new(0),
-            held: OnceLock::new(),
+            snapshot_session: OnceLock::new(),
         }
     }
 
-    /// A pool that has counted nothing. It shares this one's idle connections.
+    /// A pool whose counters start at zero, and that shares this pool's idle connections.
     pub fn renewed(&self) -> Self {
         Self {
             busy: Meter::default(),
             idle: self.idle.clone(),
-            lookout: self.lookout.clone(),
+            silence_monitor: self.silence_monitor.clone(),
             requests: AtomicU64::new(0),
-            held: OnceLock::new(),
+            snapshot_session: OnceLock::new(),
             ..*self
         }
     }
 
-    /// A pool that has counted nothing, and starts with no connection.
+    /// A pool whose counters start at zero, and that has no connections yet.
     pub fn without_connections(&self) -> Self {
         Self { idle: Arc::default(), ..self.renewed() }
     }
@@ -99,31 +104,46 @@ impl Pool {
     }
 }
 
-/// Goes back to its pool when dropped, unless a request failed or is unfinished, or a
-/// transaction is open. Then it is closed, and the server rolls back: that is the only rollback.
+/// A session that is in use. It goes back to its pool when it is dropped, unless a request failed or is unfinished, or
+/// a transaction is open. In those cases it is closed, and the server rolls back. That is the only rollback.
 pub struct Connection {
     session: Option<Session>,
     pool: Arc<Pool>,
+    /// A request has begun, and has not ended well.
     mid_request: bool,
+    /// The session has a transaction, a lock or a setting that its next user must not inherit.
     holds_state: bool,
-    /// This is where a held session goes back to.
+    /// The turn on the session of a snapshot. That session goes back here, and not among the idle ones.
     turn: Option<OwnedMutexGuard<Option<Session>>>,
-    /// A connection to the source is taken for one statement, which runs from this moment.
+    /// When the connection was taken. A connection to the source is taken for one statement, so the time since then is
+    /// the time that the statement has run.
     taken: Instant,
+    /// A meter that counts this connection's time in addition to the pool's.
     pub(super) meter: Option<Arc<Meter>>,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         let busy = self.taken.elapsed();
-        self.meter.as_deref().into_iter().chain([&self.pool.busy]).for_each(|meter| meter.add(busy));
-        if let Some((session, share)) = self.session.as_mut().zip(self.pool.max_busy) {
-            session.rests_until = Some(session.rests_until.unwrap_or(self.taken).max(self.taken) + busy.div_f64(share));
+        if let Some(meter) = &self.meter {
+            meter.add(busy);
+        }
+        self.pool.busy.add(busy);
+        if let Some(session) = &mut self.session
+            && let Some(share) = self.pool.max_busy
+        {
+            // The statement and its rest together last `busy / share`. They count from the end of an earlier rest, if
+            // the statement did not wait for that.
+            let start = session.rests_until.map_or(self.taken, |earlier| earlier.max(self.taken));
+            session.rests_until = Some(start + busy.div_f64(share));
         }
         if let Some(turn) = &mut self.turn {
             **turn = self.session.take().map(|session| Session { is_in_doubt: self.mid_request, ..session });
-        } else if !self.mid_request && !self.holds_state {
-            self.pool.idle().extend(self.session.take());
+        } else if !self.mid_request
+            && !self.holds_state
+            && let Some(session) = self.session.take()
+        {
+            self.pool.idle().push(session);
         }
     }
 }
@@ -145,15 +165,19 @@ impl Connection {
     pub(super) async fn hold_snapshot(mut self) -> Result<(), Error> {
         self.set_snapshot(true).await?;
         self.begin("").await?;
-        self.pool.held.get_or_init(|| Arc::new(self.session.take().into()));
+        self.pool.snapshot_session.get_or_init(|| Arc::new(self.session.take().into()));
         Ok(())
     }
 
-    /// Takes a turn on the held session. Outside its transaction it would read another moment.
-    pub(super) async fn held(mut turn: OwnedMutexGuard<Option<Session>>, pool: Arc<Pool>) -> Result<Self, Error> {
+    /// Takes a turn on the session of the snapshot. Fails if that session has lost its transaction, since it would then
+    /// read the data of another moment.
+    pub(super) async fn in_snapshot(
+        mut turn: OwnedMutexGuard<Option<Session>>,
+        pool: Arc<Pool>,
+    ) -> Result<Self, Error> {
         let mut connection = Self::new(turn.take().ok_or(Error::SnapshotLost)?, pool);
         if connection.session().is_in_doubt {
-            // The number tells this answer from one to the request that was given up.
+            // The random factor tells this answer from a late answer to the request that was given up.
             let number = i64::from(fastrand::u16(2..));
             connection.holds_state = true;
             if connection.value::<i64>(format!("SELECT @@TRANCOUNT * {number}")).await.ok() != Some(number) {
@@ -168,7 +192,7 @@ impl Connection {
         self.session.as_mut().expect("present until dropped")
     }
 
-    /// Returns the server's `@@VERSION`.
+    /// Runs `settings` on a new session, and learns its id and dialect. Returns the server's `@@VERSION`.
     pub(super) async fn greet(&mut self, settings: &str) -> Result<String, Error> {
         let row = self.row(format!("{settings}SELECT @@VERSION, @@SPID")).await?;
         let version: String = scalar(&row[0])?;
@@ -181,12 +205,12 @@ impl Connection {
         self.session.as_ref().expect("present until dropped").dialect
     }
 
-    /// Keeps the connection out of the pool for good, for one that owns a lock.
+    /// Keeps the connection from going back to the pool, because it owns a lock or has other state.
     pub fn reserve(&mut self) {
         self.holds_state = true;
     }
 
-    /// Lets it go back to the pool, once its lock is released.
+    /// Lets the connection go back to the pool, once its lock is released.
     pub fn unreserve(&mut self) {
         self.holds_state = false;
     }
@@ -215,10 +239,11 @@ impl Connection {
     }
 
     pub async fn execute(&mut self, statement: impl Into<Statement>) -> Result<(), Error> {
-        self.results(statement).await.map(drop)
+        self.results(statement).await?;
+        Ok(())
     }
 
-    /// The last result. A trigger's results come before it.
+    /// Returns the rows of the last result. A trigger's results come before that.
     pub async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>, Error> {
         Ok(self.results(statement).await?.pop().unwrap_or_default().rows)
     }
@@ -262,26 +287,29 @@ impl Connection {
         Ok(results)
     }
 
-    /// Rows as they arrive. Read them to the end: errors come last.
+    /// Returns the rows as they arrive. Read them to the end, since errors come last.
     pub async fn stream(&mut self, statement: &Statement) -> Result<Rows<'_>, Error> {
         tracing::trace!("{}: {}", self.pool.side.word(), statement.text);
         let (client, watch) = self.start(1)?;
-        let mut query = tiberius::Query::new(statement.text.as_str());
-        let stream: QueryStream = match statement.params.is_empty() {
-            true => watch.over(Box::pin(client.simple_query(statement.text.clone()))).await?,
-            false => {
-                statement.params.iter().for_each(|value| query.bind(value.to_sql()));
-                watch.over(Box::pin(query.query(client))).await?
+        let stream: QueryStream = if statement.params.is_empty() {
+            watch.over(Box::pin(client.simple_query(statement.text.clone()))).await?
+        } else {
+            let mut query = tiberius::Query::new(statement.text.as_str());
+            for value in &statement.params {
+                query.bind(value.to_sql());
             }
+            watch.over(Box::pin(query.query(client))).await?
         };
         Ok(Rows { items: Box::pin(stream), watch })
     }
 
+    /// Marks the beginning of a request, which counts as `requests` round trips.
     pub(super) fn start(&mut self, requests: u64) -> Result<(&mut Client, Watch<'_>), Error> {
         // After a failure the server has rolled back, and further statements would autocommit.
-        if std::mem::replace(&mut self.mid_request, true) {
+        if self.mid_request {
             return Err(Error::Lost("an earlier request on it failed".to_owned()));
         }
+        self.mid_request = true;
         self.pool.requests.fetch_add(requests, Ordering::Relaxed);
         let Session { client, id, dialect, .. } = self.session.as_mut().expect("present until dropped");
         Ok((client, Watch { pool: &self.pool, session_id: *id, dialect: *dialect, mid_request: &mut self.mid_request }))
@@ -301,6 +329,7 @@ pub(super) struct Watch<'a> {
 }
 
 impl Watch<'_> {
+    /// Awaits one step of the request, such as its next row, for at most the job's `timeout`.
     pub async fn over<T>(&self, step: impl Future<Output = tiberius::Result<T>>) -> Result<T, Error> {
         let limit = self.pool.timeout;
         let mut step = std::pin::pin!(step);
@@ -309,8 +338,8 @@ impl Watch<'_> {
             std::task::Poll::Ready(result) => result,
             std::task::Poll::Pending => {
                 let step = tokio::time::timeout(limit, step);
-                let ended = match &self.pool.lookout {
-                    Some(lookout) => lookout.during(self.session_id, self.dialect, step).await,
+                let ended = match &self.pool.silence_monitor {
+                    Some(monitor) => monitor.during(self.session_id, self.dialect, step).await,
                     None => step.await,
                 };
                 ended.map_err(|_| Error::Silent(limit))?

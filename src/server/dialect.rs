@@ -12,7 +12,8 @@ impl Dialect {
         Self { babelfish: version.contains("Babelfish") }
     }
 
-    /// Returns SQL Server's number for an error. Babelfish has one number of its own for all that it does not translate.
+    /// Returns SQL Server's number for an error. Babelfish has one number of its own for all errors that it does not
+    /// translate.
     pub(super) fn error_code(code: u32, message: &str) -> u32 {
         match code {
             33_557_097 if message.contains("due to lock timeout") => 1222,
@@ -49,7 +50,7 @@ impl Dialect {
         !self.babelfish
     }
 
-    /// Says whether it counts the CPU time and the reads of a session.
+    /// Says whether the server counts the CPU time and the reads of a session.
     pub(super) fn meters_sessions(self) -> bool {
         !self.babelfish
     }
@@ -63,12 +64,13 @@ impl Dialect {
         !self.babelfish
     }
 
-    /// Says whether it has security policies, Change Tracking, and builds that pause.
+    /// Says whether the server has security policies, Change Tracking, and builds that pause.
     pub fn has_policies_and_tracking(self) -> bool {
         !self.babelfish
     }
 
-    /// Says whether there is a VIEW DEFINITION permission to lack.
+    /// Says whether the server hides parts of its catalog from a login that lacks a permission, such as VIEW
+    /// DEFINITION.
     pub fn hides_definitions(self) -> bool {
         !self.babelfish
     }
@@ -145,78 +147,77 @@ impl Dialect {
 
     /// The statements that switch a foreign key off, and on again with every row checked.
     pub fn suspension(self, key: &ForeignKey) -> (String, String) {
-        match self.babelfish {
-            true => (ddl::drop_constraint(&key.child, &key.name), ddl::add_foreign_key(key)),
-            false => (ddl::disable_foreign_key(key), ddl::enable_foreign_key(key)),
+        if self.babelfish {
+            (ddl::drop_constraint(&key.child, &key.name), ddl::add_foreign_key(key))
+        } else {
+            (ddl::disable_foreign_key(key), ddl::enable_foreign_key(key))
         }
     }
 
     /// The lowest rowversion that may be uncommitted, and the last one handed out.
     pub(super) fn rowversions(self) -> [&'static str; 2] {
-        match self.babelfish {
-            true => [
+        if self.babelfish {
+            [
                 "pg_catalog.txid_snapshot_xmin(pg_catalog.txid_current_snapshot())",
                 "pg_catalog.txid_snapshot_xmax(pg_catalog.txid_current_snapshot())",
-            ],
-            false => ["MIN_ACTIVE_ROWVERSION()", "@@DBTS"],
+            ]
+        } else {
+            ["MIN_ACTIVE_ROWVERSION()", "@@DBTS"]
         }
     }
 
     /// This condition holds if the login may see the transactions of all logins.
     pub(super) fn may_see_transactions(self) -> &'static str {
-        match self.babelfish {
-            true => {
-                "CAST(pg_catalog.pg_has_role(CAST(pg_catalog.current_setting('session_authorization') AS name), \
-                 CAST('pg_read_all_stats' AS name), CAST('USAGE' AS text)) AS int) = 1"
-            }
-            // Edition 5 is Azure SQL Database, whose small tiers and pools take only the role.
-            false => {
-                "HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER STATE') = 1 OR HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER PERFORMANCE STATE') = 1 \
-                 OR CAST(SERVERPROPERTY('EngineEdition') AS int) = 5 AND (IS_SRVROLEMEMBER('##MS_ServerStateReader##') = 1 \
-                 OR HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DATABASE STATE') = 1)"
-            }
+        if self.babelfish {
+            "CAST(pg_catalog.pg_has_role(CAST(pg_catalog.current_setting('session_authorization') AS name), \
+             CAST('pg_read_all_stats' AS name), CAST('USAGE' AS text)) AS int) = 1"
+        } else {
+            // Edition 5 is Azure SQL Database. In its small tiers and in pools, only the role gives this right.
+            "HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER STATE') = 1 OR HAS_PERMS_BY_NAME(NULL, NULL, 'VIEW SERVER PERFORMANCE STATE') = 1 \
+             OR CAST(SERVERPROPERTY('EngineEdition') AS int) = 5 AND (IS_SRVROLEMEMBER('##MS_ServerStateReader##') = 1 \
+             OR HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DATABASE STATE') = 1)"
         }
     }
 
-    /// The session that blocks the one with this id. A login that may see only its own sessions gets no row.
+    /// Reads the session that blocks the session with this id. A login that may see only its own sessions gets no row.
     pub(super) fn blocker_of(self, session: i64) -> String {
-        match self.babelfish {
-            true => format!(
+        if self.babelfish {
+            format!(
                 "SELECT spid AS session_id, RTRIM(CAST(loginname AS nvarchar(128))) AS [login], RTRIM(CAST(hostname AS nvarchar(128))) AS host, \
                  RTRIM(CAST(program_name AS nvarchar(128))) AS program FROM sys.sysprocesses \
                  WHERE pg_catalog.array_position(pg_catalog.pg_blocking_pids({session}), CAST(spid AS int)) = 1"
-            ),
-            // A parallel plan waits for itself. The id is negative for a transaction that has lost its session.
-            false => format!(
+            )
+        } else {
+            // A session with a parallel plan can wait for itself, which does not count. The blocker's id is negative
+            // for a transaction that has lost its session.
+            format!(
                 "SELECT r.blocking_session_id AS session_id, s.login_name AS [login], s.host_name AS host, s.program_name AS program \
                  FROM sys.dm_exec_requests AS r LEFT JOIN sys.dm_exec_sessions AS s ON s.session_id = r.blocking_session_id \
                  WHERE r.session_id = {session} AND r.blocking_session_id NOT IN (0, {session})"
-            ),
+            )
         }
     }
 
-    /// The oldest user transaction that may write in this database.
+    /// Reads the oldest user transaction that may write in this database.
     pub(super) fn oldest_transaction(self) -> &'static str {
-        match self.babelfish {
-            // Its `sys.dm_exec_sessions` leaves sessions out while others come and go. The sessions
-            // of one database are known by an advisory lock that they share.
-            true => {
-                "SELECT TOP (1) CAST(a.xact_start AS datetime2) AS began, a.pid AS session_id FROM pg_catalog.pg_stat_activity AS a \
-                 JOIN pg_catalog.pg_locks AS l ON l.pid = a.pid AND l.objsubid = 3 \
-                 JOIN pg_catalog.pg_locks AS own ON own.pid = @@SPID AND own.objsubid = 3 AND own.objid = l.objid \
-                 WHERE a.pid <> @@SPID AND a.xact_start IS NOT NULL ORDER BY a.xact_start"
-            }
-            // Types 1 and 4 are read/write and distributed. A statement in autocommit is a request's.
-            false => {
-                "SELECT TOP (1) a.transaction_begin_time AS began, COALESCE(s.session_id, r.session_id) AS session_id \
-                 FROM sys.dm_tran_active_transactions AS a \
-                 JOIN sys.dm_tran_database_transactions AS d ON d.transaction_id = a.transaction_id \
-                 LEFT JOIN sys.dm_tran_session_transactions AS s ON s.transaction_id = a.transaction_id \
-                 LEFT JOIN sys.dm_exec_requests AS r ON r.transaction_id = a.transaction_id \
-                 WHERE d.database_id = DB_ID() AND (a.transaction_type = 4 \
-                 OR a.transaction_type = 1 AND COALESCE(s.session_id, r.session_id) <> @@SPID) \
-                 ORDER BY a.transaction_begin_time"
-            }
+        if self.babelfish {
+            // Babelfish's `sys.dm_exec_sessions` leaves sessions out while others come and go. So the sessions of one
+            // database are found by an advisory lock that they share.
+            "SELECT TOP (1) CAST(a.xact_start AS datetime2) AS began, a.pid AS session_id FROM pg_catalog.pg_stat_activity AS a \
+             JOIN pg_catalog.pg_locks AS l ON l.pid = a.pid AND l.objsubid = 3 \
+             JOIN pg_catalog.pg_locks AS own ON own.pid = @@SPID AND own.objsubid = 3 AND own.objid = l.objid \
+             WHERE a.pid <> @@SPID AND a.xact_start IS NOT NULL ORDER BY a.xact_start"
+        } else {
+            // Types 1 and 4 are read/write and distributed transactions. The transaction of a statement in autocommit
+            // is listed with its request, and not with its session.
+            "SELECT TOP (1) a.transaction_begin_time AS began, COALESCE(s.session_id, r.session_id) AS session_id \
+             FROM sys.dm_tran_active_transactions AS a \
+             JOIN sys.dm_tran_database_transactions AS d ON d.transaction_id = a.transaction_id \
+             LEFT JOIN sys.dm_tran_session_transactions AS s ON s.transaction_id = a.transaction_id \
+             LEFT JOIN sys.dm_exec_requests AS r ON r.transaction_id = a.transaction_id \
+             WHERE d.database_id = DB_ID() AND (a.transaction_type = 4 \
+             OR a.transaction_type = 1 AND COALESCE(s.session_id, r.session_id) <> @@SPID) \
+             ORDER BY a.transaction_begin_time"
         }
     }
 }

@@ -27,12 +27,13 @@ use secrecy::ExposeSecret;
 use crate::job::{Endpoint, Login};
 
 /// A token this near its end is not used again, since the server's clock may be ahead of ours.
-const MARGIN: Duration = Duration::from_secs(300);
-/// The identity endpoint is on the host itself, so one that takes longer to accept is not there.
-const LOCAL_CONNECT: Duration = Duration::from_secs(2);
+const EXPIRY_MARGIN: Duration = Duration::from_secs(300);
+/// The identity endpoint is on the host itself. If it takes longer than this to accept a connection, the host has none.
+const LOCAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A way to get a token.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Source {
+enum TokenSource {
     Principal { tenant: String, client: String, secret: String },
     Workload { tenant: Option<String>, client: Option<String> },
     Managed { client: Option<String> },
@@ -40,28 +41,30 @@ enum Source {
 }
 
 /// The sources to try in turn, and the scope to ask them for.
-type TokenRequest = (Vec<Source>, &'static str);
-type Held = Arc<tokio::sync::Mutex<Option<(Source, AccessToken)>>>;
+type TokenRequest = (Vec<TokenSource>, &'static str);
+/// The last token for a request, with the source that gave it.
+type CacheEntry = Arc<tokio::sync::Mutex<Option<(TokenSource, AccessToken)>>>;
 
-/// The crate keeps no token of the Azure CLI, which would otherwise start once for each connection.
-static HELD: LazyLock<Mutex<HashMap<TokenRequest, Held>>> = LazyLock::new(Mutex::default);
+/// `azure_identity` does not keep the tokens of the Azure CLI, so without this cache the CLI would start once for each
+/// connection.
+static CACHE: LazyLock<Mutex<HashMap<TokenRequest, CacheEntry>>> = LazyLock::new(Mutex::default);
 
-/// A token that is valid now, or else the cause and the way out.
+/// Returns a token that is valid now. The error gives the cause, and what to do about it.
 pub(super) async fn token(endpoint: &Endpoint) -> Result<Secret, String> {
     let sources = match endpoint.login.clone() {
-        Login::ManagedIdentity { client } => vec![Source::Managed { client }],
+        Login::ManagedIdentity { client } => vec![TokenSource::Managed { client }],
         Login::ServicePrincipal { tenant, client, secret } => {
-            vec![Source::Principal { tenant, client, secret: secret.expose_secret().to_owned() }]
+            vec![TokenSource::Principal { tenant, client, secret: secret.expose_secret().to_owned() }]
         }
         Login::EntraDefault { tenant, client } => default_sources(tenant, client)?,
         _ => unreachable!("no other login asks for a token"),
     };
     let scope = scope(&endpoint.address.host);
-    let held = HELD.lock().expect("no panic under this lock").entry((sources.clone(), scope)).or_default().clone();
+    let cached = CACHE.lock().expect("no panic under this lock").entry((sources.clone(), scope)).or_default().clone();
     // Connections that open together wait here for one request.
-    let mut held = held.lock().await;
-    let sources = match &*held {
-        Some((_, token)) if token.expires_on > OffsetDateTime::now_utc() + MARGIN => {
+    let mut cached = cached.lock().await;
+    let sources = match &*cached {
+        Some((_, token)) if token.expires_on > OffsetDateTime::now_utc() + EXPIRY_MARGIN => {
             return Ok(token.token.clone());
         }
         // A run must not turn into another identity halfway.
@@ -73,7 +76,9 @@ pub(super) async fn token(endpoint: &Endpoint) -> Result<Secret, String> {
         let cause = match tokio::time::timeout(endpoint.connect_timeout, source.ask(scope)).await {
             Ok(Ok(token)) => {
                 tracing::debug!("got an Entra token from {}", source.name());
-                return Ok(held.insert((source, token)).1.token.clone());
+                let secret = token.token.clone();
+                *cached = Some((source, token));
+                return Ok(secret);
             }
             Ok(Err(error)) => source.without_secrets(cause(&error)),
             Err(_) => format!("no token in {} (Connect Timeout)", humantime::format_duration(endpoint.connect_timeout)),
@@ -83,28 +88,29 @@ pub(super) async fn token(endpoint: &Endpoint) -> Result<Secret, String> {
     Err(format!("no Entra token {}", failures.join(". Nor ")))
 }
 
-/// The crate has no default chain, so this is the order of Microsoft's drivers. As there, an identity
-/// that the environment names is the only one tried.
-fn default_sources(tenant: Option<String>, client: Option<String>) -> Result<Vec<Source>, String> {
-    if let (Some(tenant), Some(client), Some(secret)) =
-        (tenant.clone(), variable("AZURE_CLIENT_ID"), variable("AZURE_CLIENT_SECRET"))
+/// `azure_identity` has no default chain of sources, so this follows the order of Microsoft's drivers. As in those
+/// drivers, an identity that the environment names is the only one tried.
+fn default_sources(tenant: Option<String>, client: Option<String>) -> Result<Vec<TokenSource>, String> {
+    if let Some(tenant) = tenant.clone()
+        && let Some(client) = env_var("AZURE_CLIENT_ID")
+        && let Some(secret) = env_var("AZURE_CLIENT_SECRET")
     {
-        return Ok(vec![Source::Principal { tenant, client, secret }]);
+        return Ok(vec![TokenSource::Principal { tenant, client, secret }]);
     }
-    // The crate reads certificates only through OpenSSL.
-    if variable("AZURE_CLIENT_CERTIFICATE_PATH").is_some() {
+    // `azure_identity` reads certificates only through OpenSSL.
+    if env_var("AZURE_CLIENT_CERTIFICATE_PATH").is_some() {
         return Err("a certificate in AZURE_CLIENT_CERTIFICATE_PATH is not supported; \
             unset it, and use AZURE_CLIENT_SECRET or `az login --service-principal`"
             .to_owned());
     }
-    let client = client.or_else(|| variable("AZURE_CLIENT_ID"));
-    Ok(match variable("AZURE_FEDERATED_TOKEN_FILE") {
-        Some(_) => vec![Source::Workload { tenant, client }],
-        None => vec![Source::Managed { client }, Source::Cli { tenant }],
+    let client = client.or_else(|| env_var("AZURE_CLIENT_ID"));
+    Ok(match env_var("AZURE_FEDERATED_TOKEN_FILE") {
+        Some(_) => vec![TokenSource::Workload { tenant, client }],
+        None => vec![TokenSource::Managed { client }, TokenSource::Cli { tenant }],
     })
 }
 
-fn variable(name: &str) -> Option<String> {
+fn env_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
@@ -117,16 +123,16 @@ fn scope(host: &str) -> &'static str {
     }
 }
 
-impl Source {
+impl TokenSource {
     async fn ask(&self, scope: &str) -> azure_core::Result<AccessToken> {
         let credential: Arc<dyn TokenCredential> = match self.clone() {
             Self::Principal { tenant, client, secret } => {
-                let options = ClientSecretCredentialOptions { client_options: self.http()? };
+                let options = ClientSecretCredentialOptions { client_options: self.http_options()? };
                 ClientSecretCredential::new(&tenant, client, Secret::new(secret), Some(options))?
             }
             Self::Workload { tenant, client } => {
                 WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
-                    credential_options: ClientAssertionCredentialOptions { client_options: self.http()? },
+                    credential_options: ClientAssertionCredentialOptions { client_options: self.http_options()? },
                     client_id: client,
                     tenant_id: tenant,
                     token_file_path: None,
@@ -134,7 +140,7 @@ impl Source {
             }
             Self::Managed { client } => ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                 user_assigned_id: client.map(UserAssignedId::ClientId),
-                client_options: self.http()?,
+                client_options: self.http_options()?,
             }))?,
             Self::Cli { tenant } => {
                 AzureCliCredential::new(Some(AzureCliCredentialOptions { tenant_id: tenant, ..Default::default() }))?
@@ -143,14 +149,14 @@ impl Source {
         credential.get_token(&[scope], None).await
     }
 
-    /// The crate's own client would send a managed identity's request through a proxy, and retries
+    /// The default client of `azure_identity` would send a managed identity's request through a proxy, and would retry
     /// for so long that Connect Timeout hides the cause.
-    fn http(&self) -> azure_core::Result<ClientOptions> {
+    fn http_options(&self) -> azure_core::Result<ClientOptions> {
         let retry = RetryOptions::exponential(ExponentialRetryOptions { max_retries: 2, ..Default::default() });
         let mut options = ClientOptions { retry, ..Default::default() };
         let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         if matches!(self, Self::Managed { .. }) {
-            client = client.no_proxy().connect_timeout(LOCAL_CONNECT);
+            client = client.no_proxy().connect_timeout(LOCAL_CONNECT_TIMEOUT);
             options.per_try_policies.push(Arc::new(AbsenceIsFinal));
         }
         let client = client.build().map_err(|error| azure_core::Error::new(ErrorKind::Other, error))?;
@@ -184,27 +190,37 @@ impl Source {
         }
     }
 
-    /// An endpoint may quote the request that it refuses. Every JSON Web Token starts with `eyJ`.
-    fn without_secrets(&self, text: String) -> String {
-        let own = if let Self::Principal { secret, .. } = self { Some(secret.clone()) } else { None };
-        let secrets = own.into_iter().chain(variable("IDENTITY_HEADER"));
-        let text = secrets.fold(text, |text, secret| text.replace(&secret, "***"));
+    /// Blanks out secrets and tokens, since an endpoint may quote the request that it refuses. Every JSON Web Token
+    /// starts with `eyJ`.
+    fn without_secrets(&self, mut text: String) -> String {
+        if let Self::Principal { secret, .. } = self {
+            text = text.replace(secret, "***");
+        }
+        if let Some(secret) = env_var("IDENTITY_HEADER") {
+            text = text.replace(&secret, "***");
+        }
         text.split_whitespace().map(|word| if word.contains("eyJ") { "***" } else { word }).join(" ")
     }
 }
 
-/// The innermost error, since the crate's wrappers add only its type names and links.
+/// Describes the innermost error, since the wrappers of `azure_identity` add only their type names and links.
 fn cause(error: &azure_core::Error) -> String {
     let chain = || std::iter::successors(Some::<&dyn StdError>(error), |&error| error.source());
     let root = chain().last().unwrap_or(error);
     let text = root.to_string();
-    let text = match (chain().find_map(|error| error.downcast_ref::<reqwest::Error>()?.url()), text.find("AADSTS")) {
-        (Some(url), _) => format!("the request to {} failed: {text}", url.origin().ascii_serialization()),
-        // The crate cannot parse Entra's message when it holds a line break, but quotes it in saying so.
-        (_, Some(start)) if root.is::<serde_json::Error>() => text[start..].replace("\\r", " ").replace("\\n", " "),
-        // The parser quotes what it did not expect, which may be a token.
-        _ if root.is::<serde_json::Error>() => "the answer is not a token".to_owned(),
-        _ => text,
+    let failed_url = chain().find_map(|error| error.downcast_ref::<reqwest::Error>()?.url());
+    let text = if let Some(url) = failed_url {
+        format!("the request to {} failed: {text}", url.origin().ascii_serialization())
+    } else if root.is::<serde_json::Error>() {
+        match text.find("AADSTS") {
+            // `azure_identity` cannot parse a message of Entra's that holds a line break, but its error quotes the
+            // message.
+            Some(start) => text[start..].replace("\\r", " ").replace("\\n", " "),
+            // The parser quotes what it did not expect, which may be a token.
+            None => "the answer is not a token".to_owned(),
+        }
+    } else {
+        text
     };
     match text.split("Trace ID:").next().unwrap_or_default().trim().trim_end_matches('.') {
         "" => "no reason was given".to_owned(),
@@ -212,7 +228,8 @@ fn cause(error: &azure_core::Error) -> String {
     }
 }
 
-/// Outside Azure nothing answers at the identity endpoint, and the crate would retry for over a minute.
+/// Turns a failure to connect into an error that is not retried. Outside Azure nothing answers at the identity
+/// endpoint, and `azure_identity` would retry for over a minute.
 #[derive(Debug)]
 struct AbsenceIsFinal;
 

@@ -32,7 +32,7 @@ pub enum Error {
     Driver(String),
 }
 
-/// A user's own SQL that cannot be used. Some of these are the context of the server's error.
+/// Why a user's own SQL cannot be used. `PauseCondition` and `Refused` are added as context to the server's error.
 #[derive(Debug, thiserror::Error)]
 pub enum UnfitQuery {
     #[error("cannot evaluate `pause_when`")]
@@ -52,15 +52,15 @@ pub enum UnfitQuery {
 pub enum Recovery {
     /// Do the same again, a little later.
     Retry,
-    /// Other rows are in the way.
+    /// Other rows are in the way of a constraint, and have to be dealt with first.
     ResolveConflict,
     /// Carry text as bytes.
     ReadTextAsBytes,
     None,
 }
 
-/// Deadlock, lock timeout, snapshot and scan conflicts, a killed session, a schema change under a bulk load, failover, and Azure's
-/// reconfiguration and throttling.
+/// The errors that pass: deadlock, lock timeout, snapshot and scan conflicts, a killed session, a schema change under a
+/// bulk load, failover, and Azure's reconfiguration and throttling.
 const TRANSIENT: [u32; 28] = [
     1205, 1222, 1204, 3960, 3961, 601, 596, 6005, 976, 978, 983, 4221, 4891, 615, 926, 10928, 10929, 10936, 40143,
     40197, 40501, 40540, 40613, 42108, 42109, 49918, 49919, 49920,
@@ -79,7 +79,7 @@ impl Error {
         }
     }
 
-    /// Says whether the same may succeed a little later.
+    /// Says whether the same request may succeed a little later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Lost(_) | Self::Connect { transient: true, .. })
             || self.code().is_some_and(Self::is_transient_code)
@@ -101,7 +101,7 @@ impl Error {
         original.expose_secret().to_lowercase().contains(&name.to_lowercase())
     }
 
-    /// Says whether another session has altered the target, or is doing so.
+    /// Says whether the table has to be put off, because another session has altered its target or is doing so.
     pub fn puts_off(&self) -> bool {
         matches!(self.code(), Some(thrown::PLAN_IS_STALE | thrown::TARGET_BUSY))
     }
@@ -119,15 +119,14 @@ impl Error {
 impl Recovery {
     /// Says whether the server itself refused a statement, and rolled it back, for a reason from which no run recovers.
     pub fn is_plain_refusal(error: &anyhow::Error) -> bool {
-        let refused = error
-            .downcast_ref()
-            .is_some_and(|error: &Error| error.code().is_some() && !error.ends_run() && !error.puts_off());
-        refused && Self::of(error) == Self::None
+        let Some(cause) = error.downcast_ref::<Error>() else { return false };
+        cause.code().is_some() && !cause.ends_run() && !cause.puts_off() && Self::of(error) == Self::None
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(error) if Error::is_transient(error) => Self::Retry,
+            // A foreign key, a check, a unique index or a key has refused a row.
             Some(Error::Server { code: 547 | 2601 | 2627, .. }) => Self::ResolveConflict,
             Some(Error::Undecodable) => Self::ReadTextAsBytes,
             _ => Self::None,
@@ -148,7 +147,7 @@ impl From<tiberius::error::Error> for Error {
             Driver::Protocol(why) if why.contains("Never got") => Self::Lost(why.into_owned()),
             Driver::Protocol(why) if why.contains("UTF-16") => Self::Undecodable,
             Driver::Encoding(_) | Driver::Utf8 | Driver::Utf16 => Self::Undecodable,
-            // These quote the value.
+            // The driver's own messages for these errors quote the value.
             Driver::BulkInput(_) | Driver::Conversion(_) => Self::Driver(
                 "a value does not fit its column; if a table was altered during the run, run again".to_owned(),
             ),

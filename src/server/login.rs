@@ -30,7 +30,8 @@ pub(super) type Client = tiberius::Client<Compat<MeteredSocket>>;
 
 const MAX_REDIRECTS: usize = 3;
 
-/// Before anything has answered, a broken login may be a bad setting just as well as a bad link. So it gets only these.
+/// Before anything has answered, a login that breaks off may be due to a bad setting just as well as to a bad link. So
+/// it is tried only this often.
 const TRIES_OF_A_FIRST_LOGIN: usize = 3;
 /// Earlier releases lack columns that we read from the catalog.
 const OLDEST_RELEASE: u32 = 2016;
@@ -47,16 +48,12 @@ pub(super) async fn log_in(endpoint: &Endpoint, reached: Reached, traffic: &Arc<
     let mut attempt = Attempt { endpoint, address: endpoint.address.clone(), is_routed: false, credentials, traffic };
     let tries = if reached == Reached::Nothing { TRIES_OF_A_FIRST_LOGIN } else { 1 };
     for _ in 0..=MAX_REDIRECTS {
-        let login =
-            (|| Box::pin(attempt.by_any_allowed_way(&check))).retry(pauses(tries - 1)).when(Failure::may_be_a_cut);
-        match login.await {
+        let try_once = || Box::pin(attempt.by_any_allowed_way(&check));
+        match try_once.retry(pauses(tries - 1)).when(Failure::may_be_a_cut).await {
             Ok(client) => return Ok(client),
             // Azure's gateway and read-only routing send the client on.
             Err(Failure::Driver(DriverError::Routing { host, port })) => {
-                let (host, instance) =
-                    host.split_once('\\').map_or((host.as_str(), None), |(host, rest)| (host, Some(rest)));
-                attempt.address =
-                    Address { host: host.to_owned(), instance: instance.map(str::to_owned), port: Some(port) };
+                attempt.address = routed_address(&host, port);
                 attempt.is_routed = true;
             }
             Err(failure) => return Err(failed(failure.explain(endpoint, reached))),
@@ -65,7 +62,16 @@ pub(super) async fn log_in(endpoint: &Endpoint, reached: Reached, traffic: &Arc<
     Err(failed(("the server keeps redirecting; check its routing list".to_owned(), Retry::IsUseless)))
 }
 
-/// Azure has no year in its `version`, and its version number is that of 2014.
+/// A redirect names its server as `host` or as `host\instance`.
+fn routed_address(server: &str, port: u16) -> Address {
+    let (host, instance) = match server.split_once('\\') {
+        Some((host, instance)) => (host, Some(instance.to_owned())),
+        None => (server, None),
+    };
+    Address { host: host.to_owned(), instance, port: Some(port) }
+}
+
+/// Goes by the year in `@@VERSION`, since Azure's version number is that of 2014. Azure has no year there, and passes.
 pub(super) fn refuse_old_release(endpoint: &Endpoint, version: &str) -> Result<(), Error> {
     let year = version
         .strip_prefix("Microsoft SQL Server")
@@ -95,17 +101,20 @@ struct Attempt<'a> {
     endpoint: &'a Endpoint,
     /// This is the endpoint's own address until a redirect names another.
     address: Address,
+    /// A redirect has changed the address.
     is_routed: bool,
     credentials: AuthMethod,
     traffic: &'a Arc<Traffic>,
 }
 
 impl Attempt<'_> {
-    /// A refused handshake ends its connection, so the second way takes a new one.
+    /// Logs in with TLS under `check`. If that fails, the settings may allow a second way: no TLS, or a pinned
+    /// certificate. A refused handshake ends its connection, so the second way takes a new one.
     async fn by_any_allowed_way(&self, check: &Check) -> Result<Client, Failure> {
         match (self.open(Some(check)).await, check) {
             (Err(Failure::NoTls), _) if self.endpoint.encryption == Encryption::Optional => self.open(None).await,
-            // The server's own certificate counts whatever its name, dates and issuer.
+            // The file may hold the server's own certificate and not a CA's. That certificate is accepted whatever its
+            // name, dates and issuer.
             (Err(first @ Failure::Certificate { .. }), Check::SignedBy(file)) => {
                 let second = self.open(Some(&Check::OneOf(file.clone()))).await;
                 second.map_err(|failure| if matches!(failure, Failure::Certificate { .. }) { first } else { failure })
@@ -158,12 +167,14 @@ impl Attempt<'_> {
     fn config(&self, port: u16) -> Config {
         let Self { endpoint, address, credentials, .. } = self;
         let mut config = Config::new();
-        // The driver sends the host as the login's server name, by which Azure's nodes find the instance that the gateway
-        // has named. A Windows login would have that in its SPN too, where it does not belong.
+        // The driver sends the host as the login's server name, by which Azure's nodes find the instance that the
+        // gateway has named. A Windows login would have the instance in its SPN too, where it does not belong.
         let is_windows_login = !matches!(endpoint.login, Login::Sql { .. }) && !endpoint.login.sends_token();
-        match address.instance.as_ref().filter(|_| self.is_routed && !is_windows_login) {
-            Some(instance) => config.host(format!("{}\\{instance}", address.host)),
-            None => config.host(&address.host),
+        match &address.instance {
+            Some(instance) if self.is_routed && !is_windows_login => {
+                config.host(format!("{}\\{instance}", address.host))
+            }
+            _ => config.host(&address.host),
         }
         config.port(port);
         // TLS is set up beneath the driver.
@@ -176,7 +187,9 @@ impl Attempt<'_> {
         // The connection has its own limits, which cover writes too.
         config.command_timeout(None);
         config.handshake_timeout(None);
-        endpoint.workstation.iter().for_each(|name| config.client_name(name));
+        if let Some(name) = &endpoint.workstation {
+            config.client_name(name);
+        }
         config
     }
 }

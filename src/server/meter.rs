@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// It adds up the time for which statements have run.
+/// Adds up the time for which statements have run, in microseconds.
 #[derive(Debug, Default)]
 pub struct Meter(AtomicU64);
 
@@ -23,9 +23,9 @@ impl Meter {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct SourceCost {
-    /// This is summed over the connections.
+    /// The time for which statements ran on the source, summed over the connections.
     pub source_seconds: f64,
-    /// These two are `None` where the server does not tell them.
+    /// The CPU time and the reads are `None` where the server does not tell them.
     pub source_cpu_seconds: Option<f64>,
     pub source_logical_reads: Option<u64>,
 }
@@ -33,17 +33,19 @@ pub struct SourceCost {
 impl std::ops::AddAssign for SourceCost {
     fn add_assign(&mut self, other: Self) {
         self.source_seconds += other.source_seconds;
-        self.source_cpu_seconds =
-            [self.source_cpu_seconds, other.source_cpu_seconds].into_iter().flatten().reduce(|a, b| a + b);
-        self.source_logical_reads =
-            [self.source_logical_reads, other.source_logical_reads].into_iter().flatten().reduce(u64::saturating_add);
+        if let Some(seconds) = other.source_cpu_seconds {
+            self.source_cpu_seconds = Some(self.source_cpu_seconds.unwrap_or(0.0) + seconds);
+        }
+        if let Some(reads) = other.source_logical_reads {
+            self.source_logical_reads = Some(self.source_logical_reads.unwrap_or(0).saturating_add(reads));
+        }
     }
 }
 
 /// What a session has cost since its login.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 pub(super) struct SessionCost {
-    /// This is in milliseconds.
+    /// The CPU time in milliseconds.
     cpu: u64,
     logical_reads: u64,
 }

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::{Server, UnfitQuery, retrying};
 use crate::job::Job;
 
+/// How often the source is asked.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -15,6 +16,7 @@ pub struct Pause {
     source: Server,
     query: Option<String>,
     retries: usize,
+    /// The last answer, which is shared with the [`super::Traffic`] of the source.
     holds: watch::Sender<bool>,
 }
 
@@ -24,12 +26,14 @@ impl Pause {
         Self { source: source.clone(), query, retries: job.limits.retries, holds: source.traffic().is_paused.clone() }
     }
 
-    /// Asks the source. A failure is an error, since the owner's answer may have been yes.
+    /// Asks the source whether `pause_when` holds. A failure is an error and not a no, since the answer might have been
+    /// yes.
     pub async fn ask(&self) -> Result<bool> {
         let Some(query) = &self.query else { return Ok(false) };
         let ask = || async { Ok(self.source.connect_outside_snapshot().await?.value(query.as_str()).await?) };
         let holds = retrying(self.retries, "pause_when", ask).await.context(UnfitQuery::PauseCondition)?;
-        match (self.holds.send_replace(holds), holds) {
+        let held_before = self.holds.send_replace(holds);
+        match (held_before, holds) {
             (false, true) => tracing::info!("paused, since pause_when holds"),
             (true, false) => tracing::info!("going on, since pause_when no longer holds"),
             _ => {}
@@ -42,7 +46,7 @@ impl Pause {
         *self.holds.borrow()
     }
 
-    /// Asks until the answer is no. `meanwhile` runs during the pause, and ends it with its error.
+    /// Asks until the answer is no. `meanwhile` runs during the pause. If it returns, the pause ends with its error.
     pub async fn sit_out(&self, meanwhile: impl Future<Output = anyhow::Error>) -> Result<()> {
         if !self.ask().await? {
             return Ok(());

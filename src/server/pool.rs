@@ -1,14 +1,13 @@
 //! One database and its idle connections.
 
-use futures_util::FutureExt;
 use std::{
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use backon::Retryable;
-use futures_util::future::{OptionFuture, join_all};
-use tokio::time::sleep_until;
+use futures_util::{FutureExt, future::join_all};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     Blocker, Connection, Dialect, Error, Meter, SourceCost, Traffic,
@@ -16,37 +15,46 @@ use super::{
     login::{Client, Reached, log_in, refuse_old_release},
     meter::SessionCost,
     retry::pauses,
-    silence::Lookout,
+    silence::SilenceMonitor,
 };
 use crate::{
     job::{Endpoint, Limits},
     sql::Side,
 };
 
-/// It is cheap to clone. Callers bound how many connections are open at once.
+/// One database on a server, with its pool of connections. It is cheap to clone. The pool has no limit, so callers have
+/// to bound how many connections are open at once.
 #[derive(Clone)]
 pub struct Server {
     endpoint: Arc<Endpoint>,
     side: Side,
     retries: usize,
-    /// This much had answered before the first login to this database.
+    /// What had already answered before the first login to this database.
     reached: Reached,
     pool: Arc<Pool>,
     traffic: Arc<Traffic>,
-    /// Earlier runs on the same connections have moved so many.
+    /// The bytes that earlier runs have moved on the same connections.
     bytes_before: u64,
     meter: Option<Arc<Meter>>,
+}
+
+/// Where in its pool a session was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TakenFrom {
+    Idle,
+    Snapshot,
 }
 
 impl Server {
     pub fn new(endpoint: &Endpoint, side: Side, limits: &Limits) -> Self {
         let mut pool = Pool::new(side, limits);
-        pool.lookout = Some(lookout(endpoint, side));
+        pool.silence_monitor = Some(silence_monitor(endpoint, side));
         Self::with_pool(endpoint, side, limits, pool)
     }
 
     fn with_pool(endpoint: &Endpoint, side: Side, limits: &Limits, pool: Pool) -> Self {
-        let traffic = Arc::new(Traffic::new(limits.max_read_rate.filter(|_| side == Side::Source)));
+        let max_rate = if side == Side::Source { limits.max_read_rate } else { None };
+        let traffic = Arc::new(Traffic::new(max_rate));
         Self {
             endpoint: Arc::new(endpoint.clone()),
             side,
@@ -69,43 +77,65 @@ impl Server {
         Self { pool: self.pool.renewed().into(), bytes_before: self.traffic.bytes(), ..self.clone() }
     }
 
-    /// Another database of the same server, under the same limit on reading. It has logins of its own, since on
-    /// Azure a connection cannot change its database. The server has listed that database, so it is known to answer.
+    /// Another database of the same server, under the same limit on reading. It gets connections of its own, since on
+    /// Azure a connection cannot change its database. The server has listed that database, so the server is known to
+    /// answer.
     pub fn in_database(&self, database: &str) -> Self {
         let endpoint = Endpoint { database: database.to_owned(), ..(*self.endpoint).clone() };
         let mut pool = self.pool.without_connections();
-        pool.lookout = Some(lookout(&endpoint, self.side));
+        pool.silence_monitor = Some(silence_monitor(&endpoint, self.side));
         Self { endpoint: endpoint.into(), reached: Reached::Server, pool: pool.into(), ..self.clone() }
     }
 
-    /// Ends the snapshot, and asks each idle connection what it has cost. One that was lost or given up cannot say.
+    /// Ends the snapshot, and asks each idle connection what it has cost. The cost of a connection that was lost or
+    /// given up is missing from the sum.
     pub async fn source_cost(&self) -> SourceCost {
-        let held = self.pool.held.get().and_then(|held| held.try_lock().ok()?.take());
-        let sessions = std::mem::take(&mut *self.pool.idle()).into_iter().map(|session| (session, false));
-        let ask = async |(session, is_held): (Session, bool)| {
-            let query = "SELECT CAST(cpu_time AS bigint) AS cpu, logical_reads FROM sys.dm_exec_sessions WHERE session_id = @@SPID";
-            let is_in_doubt = session.is_in_doubt;
-            let mut connection = Connection::new(session, self.pool.clone());
-            match is_held {
-                true if is_in_doubt => connection.reserve(),
-                true => drop(connection.commit("").await.ok()?),
-                false => {}
-            }
-            connection.dialect().meters_sessions().then_some(())?;
-            let cost: SessionCost = connection.record(query).await.ok()?;
-            Some(cost.since(std::mem::replace(&mut connection.session().billed, cost)))
-        };
+        let in_snapshot = self.pool.snapshot_session.get().and_then(|session| session.try_lock().ok()?.take());
+        let idle = std::mem::take(&mut *self.pool.idle());
         let mut source_cost = SourceCost { source_seconds: self.pool.busy.seconds(), ..SourceCost::default() };
-        let sessions = sessions.chain(held.map(|session| (session, true)));
-        let costs = join_all(sessions.map(|session| tokio::time::timeout(Duration::from_secs(1), ask(session)))).await;
-        costs.into_iter().flatten().flatten().for_each(|cost| source_cost += cost);
+
+        let mut questions = Vec::new();
+        for session in idle {
+            questions.push(self.cost_of(session, TakenFrom::Idle));
+        }
+        if let Some(session) = in_snapshot {
+            questions.push(self.cost_of(session, TakenFrom::Snapshot));
+        }
+        let answers = questions.into_iter().map(|question| tokio::time::timeout(Duration::from_secs(1), question));
+        for answer in join_all(answers).await {
+            if let Ok(Some(cost)) = answer {
+                source_cost += cost;
+            }
+        }
         source_cost
     }
 
-    /// Waits out the rest that `max_busy` has given the idle connections, so that new ones cannot skip it.
+    /// Asks a session what it has cost since it was last asked. The session of a snapshot first commits, or if it is in
+    /// doubt, is closed after its answer.
+    async fn cost_of(&self, session: Session, taken_from: TakenFrom) -> Option<SourceCost> {
+        let is_in_doubt = session.is_in_doubt;
+        let mut connection = Connection::new(session, self.pool.clone());
+        if taken_from == TakenFrom::Snapshot {
+            if is_in_doubt {
+                connection.reserve();
+            } else {
+                connection.commit("").await.ok()?;
+            }
+        }
+        if !connection.dialect().meters_sessions() {
+            return None;
+        }
+        let query =
+            "SELECT CAST(cpu_time AS bigint) AS cpu, logical_reads FROM sys.dm_exec_sessions WHERE session_id = @@SPID";
+        let cost: SessionCost = connection.record(query).await.ok()?;
+        let reported = std::mem::replace(&mut connection.session().reported_cost, cost);
+        Some(cost.since(reported))
+    }
+
+    /// Waits out the rest that `max_busy` has given the idle connections, so that new connections cannot skip it.
     pub async fn rest(&self) {
         let until = self.pool.idle().iter().filter_map(|session| session.rests_until).max();
-        OptionFuture::from(until.map(sleep_until)).await;
+        rest_until(until).await;
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -125,28 +155,26 @@ impl Server {
         self.pool.requests.load(Ordering::Relaxed)
     }
 
-    /// Makes all later reads see one moment. They then share one connection, so nobody may keep it while waiting for another.
+    /// Makes all later reads see one moment. The reads then share one connection, so a caller must not keep a
+    /// connection while it waits for another.
     pub async fn hold_snapshot(&self) -> Result<(), Error> {
         self.connect().await?.hold_snapshot().await
     }
 
     pub fn holds_snapshot(&self) -> bool {
-        self.pool.held.get().is_some()
+        self.pool.snapshot_session.get().is_some()
     }
 
     pub async fn connect(&self) -> Result<Connection, Error> {
-        let rest = |session: &Option<Session>| {
-            OptionFuture::from(session.as_ref().and_then(|session| session.rests_until).map(sleep_until))
-        };
-        let mut connection = match self.pool.held.get() {
-            Some(held) => {
-                let turn = held.clone().lock_owned().await;
-                rest(&turn).await;
-                Connection::held(turn, self.pool.clone()).await?
+        let mut connection = match self.pool.snapshot_session.get() {
+            Some(shared) => {
+                let turn = shared.clone().lock_owned().await;
+                rest_until(turn.as_ref().and_then(|session| session.rests_until)).await;
+                Connection::in_snapshot(turn, self.pool.clone()).await?
             }
             None => {
                 let idle = self.pool.idle().pop();
-                rest(&idle).await;
+                rest_until(idle.as_ref().and_then(|session| session.rests_until)).await;
                 self.open(idle).await?
             }
         };
@@ -154,7 +182,8 @@ impl Server {
         Ok(connection)
     }
 
-    /// It does not rest first, since it is for the question whether to pause.
+    /// Returns a connection that sees the present data, for asking `pause_when`. That question does not wait for the
+    /// rest that `max_busy` demands.
     pub(super) async fn connect_outside_snapshot(&self) -> Result<Connection, Error> {
         let idle = self.pool.idle().pop();
         let mut connection = self.open(idle).await?;
@@ -162,11 +191,13 @@ impl Server {
         Ok(connection)
     }
 
+    /// Uses the idle session if there is one, and otherwise logs in.
     async fn open(&self, idle: Option<Session>) -> Result<Connection, Error> {
         if let Some(session) = idle {
             return Ok(Connection::new(session, self.pool.clone()));
         }
-        // A login's future is large, and every statement's would hold one, until a thread's stack overflows.
+        // A login's future is large. Without the box it would be part of every statement's future, and overflow a
+        // thread's stack.
         let client = match self.requests() {
             0 => Box::pin(self.first_login()).await?,
             _ => Box::pin(log_in(&self.endpoint, Reached::Database, &self.traffic)).await?,
@@ -193,8 +224,15 @@ impl Server {
     }
 }
 
-/// It logs in anew for each look, so that it keeps no connection open between the rare ones.
-fn lookout(endpoint: &Endpoint, side: Side) -> Arc<Lookout> {
+async fn rest_until(moment: Option<Instant>) {
+    if let Some(moment) = moment {
+        sleep_until(moment).await;
+    }
+}
+
+/// Makes the monitor for a database. The monitor logs in anew each time that it looks for a blocker, which is rare, so
+/// that it keeps no connection open in between.
+fn silence_monitor(endpoint: &Endpoint, side: Side) -> Arc<SilenceMonitor> {
     let server = format!("the {}, {} on {}", side.word(), endpoint.database, endpoint.address);
     let endpoint = endpoint.clone();
     let limits = Limits { retries: 0, ..Limits::default() };
@@ -206,5 +244,5 @@ fn lookout(endpoint: &Endpoint, side: Side) -> Arc<Lookout> {
         };
         find.boxed()
     };
-    Arc::new(Lookout { server, find_blocker: Box::new(find_blocker) })
+    Arc::new(SilenceMonitor { server, find_blocker: Box::new(find_blocker) })
 }

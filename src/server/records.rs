@@ -11,6 +11,7 @@ use crate::sql::{Literal, Row, Value};
 /// One result of a request.
 #[derive(Debug, Default)]
 pub struct ResultSet {
+    /// The names of the columns, in lower case.
     pub(super) columns: Vec<String>,
     pub rows: Vec<Row>,
 }
@@ -36,8 +37,8 @@ fn unexpected(error: value::Error) -> Error {
     Error::Driver(error.to_string())
 }
 
-/// Servers differ in the exact types of their catalog columns, so any whole number is an integer,
-/// and any integer is a flag.
+/// One value of a row, as serde reads it. Servers differ in the exact types of their catalog columns, so any whole
+/// number can be read as an integer, and any integer as a `bool`.
 struct Field<'a> {
     name: &'a str,
     value: &'a Value,

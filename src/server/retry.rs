@@ -22,6 +22,7 @@ where
         .await
 }
 
+/// The growing pauses before each of `retries` retries.
 pub fn pauses(retries: usize) -> ExponentialBuilder {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))

@@ -17,16 +17,23 @@ use tokio::{
     time::Instant,
 };
 
-/// All connections to one database share it.
+/// The bytes that have crossed the network. All connections to one database share one `Traffic`, as do the databases
+/// that [`super::Server::in_database`] opens.
 pub struct Traffic {
     received: AtomicU64,
     sent: AtomicU64,
-    /// This is in bytes a second.
+    /// The limit on reading, in bytes a second.
     max_rate: Option<u64>,
-    /// So many received bytes are paid for once this moment has come.
-    paid: Mutex<(u64, Instant)>,
-    /// It is true while `pause_when` holds.
+    paced: Mutex<Paced>,
+    /// The value is true while `pause_when` holds.
     pub(super) is_paused: watch::Sender<bool>,
+}
+
+/// How far [`Traffic::pace`] has accounted for the received bytes.
+struct Paced {
+    bytes: u64,
+    /// From this moment on, those bytes are within the rate.
+    until: Instant,
 }
 
 impl Traffic {
@@ -35,7 +42,7 @@ impl Traffic {
             received: 0.into(),
             sent: 0.into(),
             max_rate,
-            paid: Mutex::new((0, Instant::now())),
+            paced: Mutex::new(Paced { bytes: 0, until: Instant::now() }),
             is_paused: watch::Sender::new(false),
         }
     }
@@ -54,18 +61,21 @@ impl Traffic {
     pub async fn pace(&self) {
         let Some(rate) = self.max_rate else { return };
         let until = {
-            let mut paid = self.paid.lock().expect("no panic under this lock");
+            let mut paced = self.paced.lock().expect("no panic under this lock");
             let received = self.received.load(Relaxed);
             let now = Instant::now();
-            let cost = Duration::from_secs_f64((received - paid.0) as f64 / rate as f64);
-            // Idle time earns little credit, or a burst would follow each pause.
-            *paid = (received, paid.1.max(now.checked_sub(Duration::from_millis(100)).unwrap_or(now)) + cost);
-            paid.1
+            let cost = Duration::from_secs_f64((received - paced.bytes) as f64 / rate as f64);
+            // At most 100 ms of idle time count towards the cost, or a burst would follow each pause.
+            let earliest_start = now.checked_sub(Duration::from_millis(100)).unwrap_or(now);
+            paced.bytes = received;
+            paced.until = paced.until.max(earliest_start) + cost;
+            paced.until
         };
         tokio::time::sleep_until(until).await;
     }
 }
 
+/// A socket that counts its bytes in `traffic`.
 pub(super) struct Metered<S> {
     pub socket: S,
     pub traffic: Arc<Traffic>,

@@ -16,6 +16,7 @@ pub(super) enum Failure {
     Handshake(String),
     Certificate {
         why: String,
+        /// The certificate does not hold the name that was asked for.
         has_other_name: bool,
     },
     /// The server greeted us, and then left the login waiting.
@@ -50,7 +51,7 @@ impl Failure {
         }
     }
 
-    /// Returns the cause with the way out, and whether trying again may help.
+    /// Returns the cause with advice on what to change, and whether trying again may help.
     pub fn explain(self, endpoint: &Endpoint, reached: Reached) -> (String, Retry) {
         let waited = humantime::format_duration(endpoint.connect_timeout);
         match self {
@@ -59,9 +60,10 @@ impl Failure {
                 Retry::after(reached),
             ),
             Self::NoTls => {
-                let otherwise = match endpoint.login.sends_token() {
-                    true => "since a token is never sent in clear text",
-                    false => "or set Encrypt=false",
+                let otherwise = if endpoint.login.sends_token() {
+                    "since a token is never sent in clear text"
+                } else {
+                    "or set Encrypt=false"
                 };
                 (format!("the server does not encrypt; install a certificate on it, {otherwise}"), Retry::IsUseless)
             }
@@ -77,12 +79,11 @@ impl Failure {
                 Retry::IsUseless,
             ),
             Self::Certificate { why, has_other_name } => {
-                let advice = match has_other_name {
-                    true => "connect by a name that it holds, or give that name as HostNameInCertificate",
-                    false => {
-                        "give it, or the CA that signed it, as ServerCertificate=<file>, or skip the check with \
-                         TrustServerCertificate=true (not under Encrypt=Strict)"
-                    }
+                let advice = if has_other_name {
+                    "connect by a name that it holds, or give that name as HostNameInCertificate"
+                } else {
+                    "give it, or the CA that signed it, as ServerCertificate=<file>, or skip the check with \
+                     TrustServerCertificate=true (not under Encrypt=Strict)"
                 };
                 (format!("the server's certificate was refused: {why}; {advice}"), Retry::IsUseless)
             }
@@ -90,9 +91,10 @@ impl Failure {
             Self::SlowLogin => {
                 (format!("the login was not answered in {waited}; raise Connect Timeout"), Retry::MayHelp)
             }
-            Self::BrokenLogin(why) => {
-                (format!("the login broke off: {why}; {}", refused_login(&endpoint.login)), Retry::after(reached))
-            }
+            Self::BrokenLogin(why) => (
+                format!("the login broke off: {why}; {}", advice_on_refused_login(&endpoint.login)),
+                Retry::after(reached),
+            ),
             Self::Driver(error) => explain_driver(&error, endpoint, reached),
         }
     }
@@ -106,7 +108,8 @@ fn explain_driver(error: &DriverError, endpoint: &Endpoint, reached: Reached) ->
     };
     let text = text.trim_end_matches('.').to_owned();
     let (advice, retry) = match error {
-        // A secondary that is not readable lists its databases as online. Waiting for each would take minutes in every run.
+        // A secondary that is not readable lists its databases as online. Retrying the login to each of them would take
+        // minutes in every run.
         DriverError::Server(token) if matches!(token.code(), 976 | 978) && reached == Reached::Server => (
             "connect to the primary or its listener, set ApplicationIntent=ReadOnly, or list the database in `except`",
             Retry::IsUseless,
@@ -119,7 +122,7 @@ fn explain_driver(error: &DriverError, endpoint: &Endpoint, reached: Reached) ->
         DriverError::Server(token) if matches!(token.code(), 911 | 4060) || text.contains("database") => {
             ("check the name in `Database`, and that the login has a user in it", Retry::IsUseless)
         }
-        DriverError::Server(_) => (refused_login(&endpoint.login), Retry::IsUseless),
+        DriverError::Server(_) => (advice_on_refused_login(&endpoint.login), Retry::IsUseless),
         _ if text.contains("SQL browser") => {
             ("start the SQL Server Browser service, or give the port, as in Server=host,1433", Retry::IsUseless)
         }
@@ -132,7 +135,7 @@ fn explain_driver(error: &DriverError, endpoint: &Endpoint, reached: Reached) ->
     (format!("{text}; {advice}"), retry)
 }
 
-fn refused_login(login: &Login) -> &'static str {
+fn advice_on_refused_login(login: &Login) -> &'static str {
     match login {
         Login::Sql { .. } => "check `User Id` and `Password`, and that the server allows SQL logins",
         Login::ManagedIdentity { .. } | Login::ServicePrincipal { .. } | Login::EntraDefault { .. } => {
@@ -155,13 +158,14 @@ pub(super) enum Retry {
 }
 
 impl Retry {
-    /// It judges a failure that may pass or last by what has answered before.
+    /// Judges a failure that may either pass or last, by whether anything has answered before.
     pub fn after(reached: Reached) -> Self {
         if reached == Reached::Nothing { Self::IsUseless } else { Self::MayHelp }
     }
 }
 
-/// What has answered before. If that is unreachable now, it is likely failing over. What never was is likely misspelt.
+/// What has answered before this login. A server that has answered and is unreachable now is likely failing over. The
+/// name of one that has never answered is likely misspelt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reached {
     Nothing,

@@ -19,14 +19,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 type Certificates = Vec<CertificateDer<'static>>;
 
+/// What the server's certificate has to be.
 pub(super) enum Check {
     /// Any certificate will do, also one that is signed with SHA-1.
     Nothing,
-    /// It holds the server's name, and comes from a CA that the system trusts.
+    /// The certificate holds the server's name, and comes from a CA that the system trusts.
     System,
-    /// It holds the server's name, and comes from one of these and no other CA.
+    /// The certificate holds the server's name, and comes from one of these CAs and no other.
     SignedBy(Certificates),
-    /// It is one of these, byte for byte.
+    /// The certificate is one of these, byte for byte.
     OneOf(Certificates),
 }
 
@@ -43,18 +44,20 @@ impl Check {
 }
 
 fn read_certificates(file: &Path) -> Result<Certificates, String> {
-    // A scheduler's folder is not the user's, so the message shows where the file was looked for.
+    // A scheduler runs the job in another folder than the user does, so the message shows the absolute path.
     let shown = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
     let bad = |why: &dyn std::fmt::Display| format!("cannot read ServerCertificate {}: {why}", shown.display());
     let bytes = std::fs::read(file).map_err(|error| bad(&error))?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let mut found: Certificates = CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect();
+    // A file with no PEM in it is taken as DER.
     if found.is_empty() {
         found.push(bytes.into());
     }
-    match found.iter().all(|der| native_tls::Certificate::from_der(der).is_ok()) {
-        true => Ok(found),
-        false => Err(bad(&"it holds no certificate; export one as X.509 (.cer), in DER or Base-64")),
+    if found.iter().all(|der| native_tls::Certificate::from_der(der).is_ok()) {
+        Ok(found)
+    } else {
+        Err(bad(&"it holds no certificate; export one as X.509 (.cer), in DER or Base-64"))
     }
 }
 
@@ -62,7 +65,8 @@ pub(super) struct Tls<'a> {
     pub check: &'a Check,
     /// The certificate is to hold this name.
     pub name: &'a str,
-    /// TDS 8 starts with TLS. Before it, the handshake follows the greeting, and knows no TLS 1.3.
+    /// TLS comes before the greeting, as in TDS 8. In earlier versions the handshake follows the greeting, and cannot
+    /// use TLS 1.3.
     pub comes_first: bool,
 }
 

@@ -27,13 +27,17 @@ const SCHEMES_WITH_SHA_1: &str = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25519
 static SYSTEM: LazyLock<Result<SslContext, ErrorStack>> = LazyLock::new(|| {
     let mut context = new_context()?;
     let found = openssl_probe::probe();
-    // A place that cannot be read only adds no CA.
-    found.cert_file.iter().for_each(|file| drop(context.load_verify_locations(Some(file), None)));
-    found.cert_dir.iter().for_each(|folder| drop(context.load_verify_locations(None, Some(folder))));
+    // A file or folder that cannot be read adds no CA, and is no error.
+    if let Some(file) = &found.cert_file {
+        context.load_verify_locations(Some(file), None).ok();
+    }
+    for folder in &found.cert_dir {
+        context.load_verify_locations(None, Some(folder)).ok();
+    }
     Ok(context.build())
 });
 
-/// Also returns the certificate that the server showed, as DER.
+/// Returns the encrypted stream, and the certificate that the server showed, as DER.
 pub async fn shake_hands<S: Stream>(tls: &Tls<'_>, carrier: S) -> Result<(Encrypted<S>, Option<Vec<u8>>), Failure> {
     let stream = session(tls).and_then(|session| Encrypted::new(session, carrier));
     let mut stream = stream.map_err(|error| Failure::Handshake(error.to_string()))?;
@@ -58,6 +62,7 @@ pub async fn shake_hands<S: Stream>(tls: &Tls<'_>, carrier: S) -> Result<(Encryp
     }
 }
 
+/// Returns the stream that carries the encrypted bytes.
 pub fn carrier<S: Stream>(stream: &mut Encrypted<S>) -> &mut S {
     stream.get_mut()
 }
@@ -76,7 +81,9 @@ fn session(tls: &Tls) -> Result<Ssl, ErrorStack> {
         Check::System => SYSTEM.clone()?,
         Check::SignedBy(authorities) => {
             let mut context = new_context()?;
-            authorities.iter().try_for_each(|der| context.cert_store_mut().add_cert(X509::from_der(der)?))?;
+            for der in authorities {
+                context.cert_store_mut().add_cert(X509::from_der(der)?)?;
+            }
             // The file may hold the issuing CA without its root.
             context.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
             context.build()
@@ -98,11 +105,16 @@ fn session(tls: &Tls) -> Result<Ssl, ErrorStack> {
     session.param_mut().set_hostflags(X509CheckFlags::ALWAYS_CHECK_SUBJECT);
     match tls.name.parse::<IpAddr>() {
         Ok(address) => session.param_mut().set_ip(address)?,
-        Err(_) => session.set_hostname(tls.name).and_then(|()| session.param_mut().set_host(tls.name))?,
+        Err(_) => {
+            session.set_hostname(tls.name)?;
+            session.param_mut().set_host(tls.name)?;
+        }
     }
-    match tls.comes_first {
-        true => session.set_alpn_protos(&[&[TDS_8.len() as u8], TDS_8.as_bytes()].concat())?,
-        false => session.set_max_proto_version(Some(SslVersion::TLS1_2))?,
+    if tls.comes_first {
+        // In ALPN, a protocol's name follows its length.
+        session.set_alpn_protos(&[&[TDS_8.len() as u8], TDS_8.as_bytes()].concat())?;
+    } else {
+        session.set_max_proto_version(Some(SslVersion::TLS1_2))?;
     }
     Ok(session)
 }

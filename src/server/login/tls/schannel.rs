@@ -6,7 +6,7 @@ use super::{Check, Failure, Stream, TDS_8, Tls};
 
 pub type Encrypted<S> = tokio_native_tls::TlsStream<S>;
 
-/// Also returns the certificate that the server showed, as DER.
+/// Returns the encrypted stream, and the certificate that the server showed, as DER.
 pub async fn shake_hands<S: Stream>(tls: &Tls<'_>, carrier: S) -> Result<(Encrypted<S>, Option<Vec<u8>>), Failure> {
     let handshake = async {
         let stream = tokio_native_tls::TlsConnector::from(connector(tls)?).connect(tls.name, carrier).await?;
@@ -16,7 +16,7 @@ pub async fn shake_hands<S: Stream>(tls: &Tls<'_>, carrier: S) -> Result<(Encryp
     handshake.await.map_err(failure)
 }
 
-/// The library shows only an error's text. Windows translates that, but not the number at its end.
+/// `native_tls` shows only an error's text. Windows translates the text, so an error is known by the number at its end.
 fn failure(error: native_tls::Error) -> Failure {
     let why = error.to_string();
     let number = why.rsplit_once("(os error ").and_then(|(_, rest)| rest.trim_end_matches(')').parse::<i32>().ok());
@@ -27,7 +27,8 @@ fn failure(error: native_tls::Error) -> Failure {
         Some(0x800B_0100..=0x800B_01FF | 0x8009_2000..=0x8009_6FFF) => {
             Failure::Certificate { why, has_other_name: false }
         }
-        // The library itself refuses a certificate that comes from a CA of the system's and not from the file's.
+        // `native_tls` itself refuses a certificate that comes from one of the system's CAs and not from one in the
+        // file.
         None if why.contains("user-specified roots") => Failure::Certificate { why, has_other_name: false },
         _ => Failure::Handshake(why),
     }
