@@ -1,9 +1,9 @@
 //! How one column travels: the expression that reads it, the type it has on the wire and in the
 //! work table, and the expression that turns it back.
 
-use chrono::{NaiveDate, NaiveDateTime};
+use chrono::{Datelike, NaiveDate, NaiveDateTime};
 
-use super::{ColumnDef, Literal, Params, Size, SqlType};
+use super::{ColumnDef, Literal, Params, Size, SqlType, within_datetime};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -165,6 +165,7 @@ impl ColumnMapping {
         if let (SqlType::Date | SqlType::DateTime | SqlType::DateTime2(_), Literal::Text(text)) = (ty, value)
             && let Ok(at) = text.parse().or_else(|_| text.parse::<NaiveDate>().map(NaiveDateTime::from))
             && self.source.ty == self.target.ty
+            && !is_beyond_datetime(at, ty)
         {
             return params.bind_moment(at, ty);
         }
@@ -209,6 +210,12 @@ impl ColumnMapping {
 }
 
 /// Gives a text or binary type another size.
+/// Says whether the column can hold this time, though `datetime` cannot. [`Params::bind_moment`] would move such a time
+/// into the range of `datetime`, and a bound that is the edge of a partition has to be exact.
+fn is_beyond_datetime(at: NaiveDateTime, ty: &SqlType) -> bool {
+    *ty != SqlType::DateTime && (1..=9999).contains(&at.year()) && within_datetime(at) != at
+}
+
 fn resized(ty: &SqlType, size: Size) -> SqlType {
     match ty {
         SqlType::Char(_) => SqlType::Char(size),

@@ -21,6 +21,7 @@ tests![
     tail_without_a_key_notices_older_changes,
     tail_switches_partitions,
     tail_switches_left_partitions_of_a_heap,
+    a_switch_keeps_the_earliest_dates_of_its_partition,
     tail_clears_leftovers,
     a_switch_counts_only_real_deletes_against_the_limit,
     tail_replaces_rows_where_no_switch_is_allowed,
@@ -253,6 +254,23 @@ fn tail_switches_left_partitions_of_a_heap(lab: &Lab) -> Outcome {
     lab.run();
     lab.source.exec("UPDATE T SET V = 1 WHERE N = 21");
     assert_switches(lab, [19, 0, 19]);
+    Ok(())
+}
+
+/// .NET writes the year 1 for a date that was never set. That lies before all that `datetime` can hold.
+fn a_switch_keeps_the_earliest_dates_of_its_partition(lab: &Lab) -> Outcome {
+    lab.not_on(Kind::Babelfish, "has no SWITCH")?;
+    lab.target.exec("CREATE PARTITION FUNCTION Days (date) AS RANGE RIGHT FOR VALUES ('0001-01-01', '2030-01-01')");
+    lab.target.exec("CREATE PARTITION SCHEME ByDay AS PARTITION Days ALL TO ([PRIMARY])");
+    let table = "CREATE TABLE T (Day date NOT NULL PRIMARY KEY, V int)";
+    lab.source.exec(table);
+    lab.target.exec(&format!("{table} ON ByDay (Day)"));
+    lab.source.exec("INSERT INTO T VALUES ('0001-01-01', 0), ('2020-01-01', 0), ('2020-01-02', 0)");
+    lab.all_tables(&format!("mode = 'tail'\ntail_column = 'Day'\ntail = 1\n{WINDOW_ONLY}"));
+    lab.run();
+    lab.source.exec("UPDATE T SET V = 1 WHERE Day = '2020-01-02'");
+    lab.json(&["run", "-v"]).exits(0).says(&["switch partitions 2 to 3"]);
+    lab.assert_equal("T");
     Ok(())
 }
 
