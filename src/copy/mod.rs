@@ -59,7 +59,7 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
     let started = Instant::now();
     let servers = Servers::new(job);
     ensure!(
-        !Control::of(job).tables().iter().any(|own| own.same_as(&request.into)),
+        !Control::of(job).all_tables().iter().any(|own| own.same_as(&request.into)),
         problem::names::copy_into_our_own(&request.into)
     );
     let stopped = || anyhow::Error::from(problem::run::copy_stopped_by_signal());

@@ -7,6 +7,7 @@ use crate::lab::{Lab, Outcome, Output, sorted};
 
 tests![
     a_query_creates_its_table,
+    no_control_table_takes_a_copy,
     columns_map_by_name_and_stay_exact,
     a_query_with_a_common_table_expression,
     a_failure_says_how_many_rows_were_committed,
@@ -36,6 +37,14 @@ fn a_query_creates_its_table(lab: &Lab) -> Outcome {
     assert_eq!(output.written("reports.Odd"), [3, 0, 0]);
     assert_eq!(sorted(lab.target.rows("SELECT [Row Id], V FROM reports.Odd")), [["1", "v1"], ["3", "v3"], ["5", "v5"]]);
     assert!(!lab.target_has("Processing"));
+    Ok(())
+}
+
+fn no_control_table_takes_a_copy(lab: &Lab) -> Outcome {
+    for table in ["Processing", "ProcessingNames", "LoadProgress", "LoadPublished"] {
+        lab.json(&["copy", "--query", "SELECT 1 AS N", "--into", table]).exits(2).says(&["[target-clash]"]);
+        assert!(!lab.target_has(table));
+    }
     Ok(())
 }
 
