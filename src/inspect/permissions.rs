@@ -48,21 +48,29 @@ impl Needs<'_> {
         self.permissions.push(Permission { name, on: Securable::Database });
     }
 
-    /// Adds permissions on a table or a view. If it does not exist, this adds what it takes to create a table too,
-    /// even if `names` is empty.
+    /// Adds permissions on a table. If it does not exist, this adds what it takes to create it too.
     fn on_table(&mut self, table: &ObjectName, names: &[&'static str]) {
+        self.on_object(table, "CREATE TABLE", names);
+    }
+
+    /// Adds permissions on a view. If it does not exist, this adds what it takes to create it too.
+    fn on_view(&mut self, view: &ObjectName, names: &[&'static str]) {
+        self.on_object(view, "CREATE VIEW", names);
+    }
+
+    fn on_object(&mut self, object: &ObjectName, to_create: &'static str, names: &[&'static str]) {
         let target = &self.survey.target;
-        if let Some(existing) = target.table(table) {
+        if let Some(existing) = target.table(object) {
             for &name in names {
                 self.permissions.push(Permission { name, on: Securable::Table(existing.name.clone()) });
             }
             return;
         }
-        self.on_database("CREATE TABLE");
-        if target.has_schema(&table.schema) {
-            // A new table belongs to the schema's owner, and its creator gets no rights on it.
+        self.on_database(to_create);
+        if target.has_schema(&object.schema) {
+            // A new object belongs to the schema's owner, and its creator gets no rights on it.
             for &name in ["ALTER"].iter().chain(names) {
-                self.permissions.push(Permission { name, on: Securable::Schema(table.schema.clone()) });
+                self.permissions.push(Permission { name, on: Securable::Schema(object.schema.clone()) });
             }
         } else {
             self.on_database("CREATE SCHEMA");
@@ -91,7 +99,7 @@ impl Needs<'_> {
         }
         if let Some(view) = &plan.reporting.view {
             self.on_table(&Publication(&self.survey.control).table(), &["SELECT", "INSERT", "UPDATE", "DELETE"]);
-            self.on_table(&view.name, if plan.changes.views.is_empty() { &[] } else { &["ALTER"] });
+            self.on_view(&view.name, if plan.changes.views.is_empty() { &[] } else { &["ALTER"] });
         }
         if plan.destination.follows_deletes() && !plan.destination.marks_deletes() {
             self.on_table(target, &["DELETE"]);
@@ -101,14 +109,13 @@ impl Needs<'_> {
         }
     }
 
-    /// Adds what it takes to keep `LoadProgress`, and to create `LoadReady` and the published views.
-    fn for_loads(&mut self) {
-        let survey = self.survey;
-        let [load_progress, load_ready, _] = Readiness(&survey.control).objects();
+    /// Adds what it takes to keep `LoadProgress`, and to create its views.
+    fn for_loads(&mut self, job: &Job) {
+        let [load_progress, load_ready, by_database] = Readiness(&self.survey.control).objects();
         self.on_table(&load_progress, &["SELECT", "INSERT", "UPDATE", "DELETE"]);
-        let published = survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.reporting.view.as_ref()?.name));
-        if published.chain([&load_ready]).any(|view| survey.target.table(view).is_none()) {
-            self.on_database("CREATE VIEW");
+        self.on_view(&load_ready, &[]);
+        if job.databases.is_some() {
+            self.on_view(&by_database, &[]);
         }
     }
 }
@@ -122,7 +129,7 @@ fn needed(job: &Job, survey: &Survey) -> Vec<Permission> {
         needs.for_target(job, &table.target, plan);
     }
     if survey.plan.runnable().any(|(_, plan)| plan.shaping.load_column.is_some()) {
-        needs.for_loads();
+        needs.for_loads(job);
     }
     needs.permissions.into_iter().unique().collect()
 }

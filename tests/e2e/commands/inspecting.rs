@@ -9,6 +9,7 @@ tests![
     verify_tells_lag_from_damage,
     check_lists_every_problem_with_its_fix,
     check_names_missing_permissions,
+    a_new_view_needs_no_right_to_create_tables,
     plan_shows_order_mode_and_rows,
     looking_writes_nothing,
     status_shows_lag_and_errors,
@@ -70,6 +71,20 @@ fn check_names_missing_permissions(lab: &Lab) -> Outcome {
     lab.seed(1);
     ["INSERT", "CREATE TABLE"].into_iter().for_each(|permission| sandbox.deny(permission));
     lab.text(&["check"]).exits(1).says(&["GRANT INSERT ON [dbo].[T] TO [", "GRANT CREATE TABLE TO ["]);
+    Ok(())
+}
+
+fn a_new_view_needs_no_right_to_create_tables(lab: &Lab) -> Outcome {
+    let sandbox = lab.sandbox("take a permission away")?;
+    lab.seed_source(1);
+    lab.target.let_readers_pass_writers();
+    lab.all_tables("history = 'history.*'\npublish = 'report.*'");
+    lab.run();
+    lab.target.exec("DROP VIEW report.T");
+    sandbox.deny("CREATE TABLE");
+    sandbox.deny("CREATE VIEW");
+    let output = lab.text(&["check"]).exits(1).says(&["GRANT CREATE VIEW TO ["]);
+    assert!(!output.stdout.contains("CREATE TABLE"), "{}", output.stdout);
     Ok(())
 }
 
