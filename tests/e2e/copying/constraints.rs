@@ -3,6 +3,7 @@
 use crate::lab::{Lab, OLD, Outcome, T, WINDOW_ONLY};
 
 tests![
+    a_column_of_a_foreign_key_is_renamed_in_a_run_with_deletes,
     a_parent_goes_after_its_children_move,
     unique_values_move_and_swap,
     a_child_below_its_parent,
@@ -239,5 +240,19 @@ fn a_where_that_leaves_out_a_referenced_parent_is_named(lab: &Lab) -> Outcome {
     lab.all_tables("[[table]]\nname = 'Parent'\nwhere = 'ID = 1'");
     lab.run_fails(&["keys 2 of dbo.Parent are left out by its `where`", "A_Child"]);
     assert_family_is_whole(lab);
+    Ok(())
+}
+
+fn a_column_of_a_foreign_key_is_renamed_in_a_run_with_deletes(lab: &Lab) -> Outcome {
+    lab.source.exec("CREATE TABLE Parent (ID int PRIMARY KEY); CREATE TABLE Child (ID int PRIMARY KEY, ParentID int)");
+    lab.source.exec("INSERT INTO Parent VALUES (1), (2); INSERT INTO Child VALUES (1, 1), (2, 2)");
+    lab.run();
+    lab.target.exec("ALTER TABLE Child ADD FOREIGN KEY (ParentID) REFERENCES Parent (ID)");
+    lab.source.exec("DELETE FROM Child WHERE ID = 2; DELETE FROM Parent WHERE ID = 2");
+    lab.all_tables(
+        "[[table]]\nname = 'Child'\nrename = { ParentID = 'Owner' }\n[[table]]\nname = 'Parent'\nrename = { ID = 'Number' }",
+    );
+    lab.run();
+    assert_eq!(lab.values("SELECT c.Owner, p.Number FROM Child AS c CROSS JOIN Parent AS p"), "1 1");
     Ok(())
 }
