@@ -1,13 +1,11 @@
-//! Takes a table from its stored state to the one with which a run begins, or refuses it. It only
-//! reads, so `check`, `plan` and `reload` go the same way.
-
-use std::collections::BTreeMap;
+//! Takes a table from its stored state to the one with which a run begins, or refuses it. Nothing is written here, so
+//! `check`, `plan` and `reload` use the same code as `run`.
 
 use anyhow::{Result, bail, ensure};
-use itertools::Itertools;
 
 use super::{
     Servers, Survey,
+    hazards::Findings,
     inspection::Inspection,
     source_checks::{check_keys, check_own_sql, check_own_sql_on_all_rows},
 };
@@ -16,7 +14,7 @@ use crate::{
     plan::{Planned, PlannedMode, TablePlan},
     problem::{self, Hazard, Note, Unaccepted},
     shape::Change,
-    sql::{ColumnDef, ColumnName, ObjectName, Params, Side, read::Selection, write},
+    sql::{ColumnDef, ColumnName, ObjectName, Params, Side, TableMapping, read::Selection, write},
     state::{ControlRow, Fill, Filling, HistoryRange, Layout, State, Watermark},
 };
 
@@ -47,7 +45,7 @@ pub struct Admission {
     pub continues_history: bool,
 }
 
-/// `load` is the run's, or 0 outside one.
+/// Takes one table through its guards. `load` is the number of the run, or 0 outside a run.
 pub async fn admit(
     survey: &Survey,
     servers: &Servers,
@@ -58,29 +56,25 @@ pub async fn admit(
 ) -> Result<Admission> {
     let row = survey.rows.find(&table.name);
     refuse_another_source(survey, row)?;
-    plan.disagreement.clone().map_or(Ok(()), Err)?;
+    if let Some(disagreement) = &plan.disagreement {
+        return Err(disagreement.clone().into());
+    }
     let known = survey.known_state(table, plan);
     let reload = row.and_then(|row| row.reload.as_ref());
     let inspection = Inspection { survey, servers, plan, state: known.as_ref() };
     inspection.refuse_colliding_claims().await?;
-    // A slip in the settings has to show before the target or the stored state follows it.
+    // A mistake in the settings has to be found before the target or the stored state is changed to suit it.
     let has_new_settings = known.as_ref().is_none_or(|state| state.layout().fingerprint != Some(plan.fingerprint()));
     if has_new_settings {
         check_own_sql(servers, plan).await?;
         check_keys(servers, plan, &[Side::Source]).await?;
     }
 
-    let (mut hazards, empties_target) = inspection.hazards().await?;
-    let emptying = inspection.emptying().await?;
-    hazards.extend(emptying.hazards);
-    let accepted = accept(hazards, plan, consent, reload)?;
-    let empties_column =
-        !plan.changes.emptied.is_empty() || accepted.iter().any(|hazard| matches!(hazard, Hazard::UnknownValues(_)));
-    if empties_target || empties_column {
+    let Losses { accepted, empties_target, loses_values, fills_in_retired, masked_in_retired } =
+        accept_losses(&inspection, consent, reload).await?;
+    if loses_values {
         check_own_sql_on_all_rows(servers, plan).await?;
     }
-    let of_retired =
-        emptying.fills.into_iter().filter(|(hazard, _)| accepted.contains(hazard)).map(|(_, fill)| fill).collect_vec();
 
     let state = match known.clone() {
         Some(state) => state,
@@ -91,47 +85,67 @@ pub async fn admit(
         ddl: plan.changes.ddl.clone(),
         notes: plan.notes_on_lost_columns().collect(),
         has_checked_source_key: has_new_settings,
-        loses_values: empties_target || empties_column,
+        loses_values,
         accepted,
         continues_history: true,
     };
     let has_other_rows = admission.follow_constants(&inspection).await?;
-    let history_range = match &admission.state.layout().history_range {
-        _ if plan.mapping().added.history.is_none() => HistoryRange::NotKept,
-        _ if has_other_rows || admission.accepted.iter().any(Hazard::breaks_history) => {
-            HistoryRange::Kept { from_load: load, sentinel: None }
-        }
-        HistoryRange::Kept { from_load, .. } => {
-            HistoryRange::Kept { from_load: *from_load, sentinel: inspection.sentinel().cloned() }
-        }
-        HistoryRange::Unknown if admission.state.layout().shaping.history.is_some() => {
-            HistoryRange::Kept { from_load: 1, sentinel: None }
-        }
-        // A job that brings its first rows has none in earlier loads, whatever its neighbours have.
-        _ if known.is_none() && !admission.state.is_inherited() && !inspection.has_versions().await? => {
-            HistoryRange::Kept { from_load: 1, sentinel: None }
-        }
-        _ if known.is_none()
-            && let Some(history_range) = inspection.history_of_predecessor().await? =>
-        {
-            history_range
-        }
-        _ => HistoryRange::Kept { from_load: load, sentinel: None },
+    let history_range = admission.history_range(&inspection, has_other_rows, load).await?;
+    admission.continues_history = if known.is_some() {
+        history_range.first_load() == admission.state.layout().history_range.first_load()
+    } else {
+        admission.state.is_inherited()
     };
-    admission.continues_history = match &known {
-        Some(_) => history_range.first_load() == admission.state.layout().history_range.first_load(),
-        None => admission.state.is_inherited(),
-    };
-    admission.owe_fills(survey, plan, of_retired, empties_target);
+    admission.owe_fills(survey, plan, fills_in_retired);
+    if empties_target {
+        admission.empty_target_first(plan);
+    }
+    if loses_values || plan.target.is_none() || admission.accepted.iter().any(Hazard::voids_the_time) {
+        admission.state.lost_values();
+    }
     admission.owe_compare(survey, plan, consent, reload)?;
+
     let rules = plan.rules(admission.state.rows());
-    let layout = Layout { masked_in_retired: emptying.masked_in_retired, ..plan.layout(history_range) };
+    let layout = Layout { masked_in_retired, ..plan.layout(history_range) };
     admission.state.admitted(layout, rules, survey.clock.now.to_utc());
     admission.ddl = [&plan.changes.clearing[..], &admission.ddl, &plan.changes.views].concat();
     Ok(admission)
 }
 
-/// Returns the hazards that the user has accepted, and fails if there are others. `reload` is what that command has stored.
+/// What a run takes out of the target. The user has accepted each hazard in that.
+struct Losses {
+    accepted: Vec<Hazard>,
+    /// All of the job's rows are taken out, and loaded anew.
+    empties_target: bool,
+    /// The target is emptied, or one of its columns is.
+    loses_values: bool,
+    /// These empty columns in the rows of retired databases.
+    fills_in_retired: Vec<Fill>,
+    /// The new value of `Layout::masked_in_retired`.
+    masked_in_retired: Option<String>,
+}
+
+/// Finds all hazards of a table, and fails unless the user has accepted them.
+async fn accept_losses(inspection: &Inspection<'_>, consent: Consent, reload: Option<&Vec<String>>) -> Result<Losses> {
+    let plan = inspection.plan;
+    let Findings { mut hazards, empties_target } = inspection.hazards().await?;
+    let emptying = inspection.emptying().await?;
+    hazards.extend(emptying.hazards);
+    let accepted = accept(hazards, plan, consent, reload)?;
+    let empties_column =
+        !plan.changes.emptied.is_empty() || accepted.iter().any(|hazard| matches!(hazard, Hazard::UnknownValues(_)));
+    let accepted_fills = emptying.fills.into_iter().filter(|(hazard, _)| accepted.contains(hazard));
+    Ok(Losses {
+        fills_in_retired: accepted_fills.map(|(_, fill)| fill).collect(),
+        accepted,
+        empties_target,
+        loses_values: empties_target || empties_column,
+        masked_in_retired: emptying.masked_in_retired,
+    })
+}
+
+/// Returns the hazards that the user has accepted, and fails if there are others. `reload` has the names of the hazards
+/// that an earlier `reload` command has accepted.
 fn accept(
     hazards: Vec<Hazard>,
     plan: &TablePlan,
@@ -159,7 +173,8 @@ impl Admission {
         self.ddl.is_empty() && row.is_some_and(|row| row.state.as_ref() == Some(&self.state) && row.reload.is_none())
     }
 
-    /// Other constants mean other rows, which are as unknown as a target that we meet for the first time.
+    /// Returns whether the job has given up any of its constants. It then owns other rows of the target, of which it
+    /// knows as little as of a target that it meets for the first time.
     async fn follow_constants(&mut self, inspection: &Inspection<'_>) -> Result<bool> {
         let plan = inspection.plan;
         let earlier = &self.state.layout().shaping.constants;
@@ -168,24 +183,62 @@ impl Admission {
             return Ok(false);
         }
         ensure!(self.state.fills().is_empty(), problem::sharing::constants_changed_during_fill());
-        if plan.shaping.constants.iter().any(|(name, value)| earlier.get(name).is_some_and(|earlier| earlier != value))
-        {
-            self.notes.push(
-                format!(
-                    "its constants have changed, so this job no longer updates any rows that only {given_up} matches"
-                )
-                .into(),
+        let has_new_value = plan
+            .shaping
+            .constants
+            .iter()
+            .any(|(name, value)| earlier.get(name).is_some_and(|earlier| earlier != value));
+        if has_new_value {
+            let note = format!(
+                "its constants have changed, so this job no longer updates any rows that only {given_up} matches"
             );
+            self.notes.push(note.into());
         }
         inspection.refuse_colliding_rows().await?;
-        self.state.inherits(inspection.servers.readers(plan).1.has_rows(&Selection::default()).await?);
+        let (_, target) = inspection.servers.readers(plan);
+        self.state.inherits(target.has_rows(&Selection::default()).await?);
         Ok(true)
     }
 
-    /// Adds what the plan and the accepted hazards do to the rows that are there.
-    fn owe_fills(&mut self, survey: &Survey, plan: &TablePlan, of_retired: Vec<Fill>, empties_target: bool) {
+    /// Decides from which load on the history can be relied on. `has_other_rows` says that the constants have changed.
+    async fn history_range(
+        &self,
+        inspection: &Inspection<'_>,
+        has_other_rows: bool,
+        load: i64,
+    ) -> Result<HistoryRange> {
+        let kept_from = |from_load| HistoryRange::Kept { from_load, sentinel: None };
+        if inspection.plan.mapping().added.history.is_none() {
+            return Ok(HistoryRange::NotKept);
+        }
+        if has_other_rows || self.accepted.iter().any(Hazard::breaks_history) {
+            return Ok(kept_from(load));
+        }
+        let earlier = self.state.layout();
+        if let HistoryRange::Kept { from_load, .. } = earlier.history_range {
+            return Ok(HistoryRange::Kept { from_load, sentinel: inspection.sentinel().cloned() });
+        }
+        if earlier.history_range == HistoryRange::Unknown && earlier.shaping.history.is_some() {
+            return Ok(kept_from(1));
+        }
+        let is_new_target = inspection.state.is_none();
+        if is_new_target {
+            // A job that brings its first rows has none in earlier loads, whatever other jobs have in the table.
+            if !self.state.is_inherited() && !inspection.has_versions().await? {
+                return Ok(kept_from(1));
+            }
+            if let Some(history_range) = inspection.history_of_predecessor().await? {
+                return Ok(history_range);
+            }
+        }
+        Ok(kept_from(load))
+    }
+
+    /// Puts the fills that the plan and the accepted hazards call for into the state. A column that is to be emptied is
+    /// made nullable first.
+    fn owe_fills(&mut self, survey: &Survey, plan: &TablePlan, fills_in_retired: Vec<Fill>) {
         let mapping = plan.mapping();
-        let mut fills = [plan.changes.fills.clone(), of_retired].concat();
+        let mut fills = [plan.changes.fills.clone(), fills_in_retired].concat();
         let column_of = |table: &ObjectName, name: &ColumnName| {
             Some(&survey.target.table(table)?.column(&plan.changes.renames.old_name(name))?.def)
         };
@@ -197,37 +250,30 @@ impl Admission {
                 }
                 _ => continue,
             };
-            let strict = column_of(table, column).filter(|held| !held.nullable);
-            self.ddl.extend(
-                strict.map(|held| Change::allow_null(table, &ColumnDef { name: column.clone(), ..held.clone() })),
-            );
+            if let Some(existing) = column_of(table, column)
+                && !existing.nullable
+            {
+                self.ddl.push(Change::allow_null(table, &ColumnDef { name: column.clone(), ..existing.clone() }));
+            }
             fills.push(Fill::new(table, column, Filling::Null));
         }
         self.state.renamed(&plan.renames);
-        self.state.owes_fills(&fills, |fill| {
-            let is_there = fill.table.parse().is_ok_and(|table| column_of(&table, &fill.column).is_some());
-            is_there
-                && match fill.with {
-                    Filling::Null => {
-                        fill.of_retired.iter().flat_map(BTreeMap::keys).all(|name| mapping.added.is_constant(name))
-                    }
-                    Filling::Constant => mapping.added.is_constant(&fill.column),
-                    _ => mapping.added.load_column.iter().any(|column| fill.column == column.name),
-                }
-        });
-        if empties_target {
-            self.ddl.insert(0, emptying(plan));
-            let key = mapping.key_names();
-            self.notes.push(
-                format!("its new key ({key}) does not identify the target's rows, so the target is loaded anew").into(),
-            );
-        }
-        if self.loses_values || plan.target.is_none() || self.accepted.iter().any(Hazard::voids_the_time) {
-            self.state.lost_values();
-        }
+        let is_still_possible = |fill: &Fill| {
+            let has_column = fill.table.parse().is_ok_and(|table| column_of(&table, &fill.column).is_some());
+            has_column && suits_added_columns(fill, mapping)
+        };
+        self.state.owes_fills(&fills, is_still_possible);
     }
 
-    /// Finds out whether the rows that were copied so far can still be relied on.
+    /// Has the job's rows taken out of the target before any other change, since the new key does not identify them.
+    fn empty_target_first(&mut self, plan: &TablePlan) {
+        self.ddl.insert(0, removal_of_own_rows(plan));
+        let key = plan.mapping().key_names();
+        let note = format!("its new key ({key}) does not identify the target's rows, so the target is loaded anew");
+        self.notes.push(note.into());
+    }
+
+    /// Makes the table owe a compare if the rows that were copied so far can no longer be relied on.
     fn owe_compare(
         &mut self,
         survey: &Survey,
@@ -240,7 +286,7 @@ impl Admission {
         let earlier = self.state.layout();
         let layout = plan.layout(HistoryRange::Unknown);
         let is_restored = self.accepted.contains(&Hazard::Restored);
-        let watermark = self.state.watermark().filter(|_| !is_restored && !is_another_source);
+        let watermark = if is_restored || is_another_source { None } else { self.state.watermark() };
         let reached = Watermark::reached(&survey.clock, watermark);
         let is_replaced =
             layout.source.as_ref().zip(earlier.source.as_ref()).is_some_and(|(now, earlier)| now.replaces(earlier));
@@ -249,15 +295,18 @@ impl Admission {
             is_restored.then_some("the source was restored or set back"),
             watermark.and_then(|watermark| plan.mode.gap_after(watermark)),
         ];
-        let notes = causes.iter().flatten().map(|cause| format!("{cause}, so every row is compared"));
+        for cause in causes.into_iter().flatten() {
+            self.notes.push(format!("{cause}, so every row is compared").into());
+        }
         let has_windows = !matches!(plan.mode, PlannedMode::Compare | PlannedMode::Full);
-        self.notes
-            .extend(notes.chain(reached.explain_long_transaction(&survey.clock).filter(|_| has_windows)).map_into());
+        if has_windows && let Some(note) = reached.explain_long_transaction(&survey.clock) {
+            self.notes.push(note.into());
+        }
 
         let goes_on = watermark.is_some_and(|watermark| plan.mode.goes_on_from(watermark));
         let is_reshaped = earlier.fingerprint != layout.fingerprint || !self.ddl.is_empty() || !plan.changes.is_empty();
         if is_asked_for || is_reshaped || is_replaced || is_restored {
-            self.state.starts_over((!goes_on).then_some(reached));
+            self.state.starts_over(if goes_on { None } else { Some(reached) });
             return Ok(());
         }
         ensure!(self.state.has_keys_of(plan.mapping().key.len()), problem::control::state_damaged());
@@ -268,7 +317,19 @@ impl Admission {
     }
 }
 
-fn emptying(plan: &TablePlan) -> Change {
+/// Says whether the job still has the constants or the load column that a stored fill depends on.
+fn suits_added_columns(fill: &Fill, mapping: &TableMapping) -> bool {
+    let added = &mapping.added;
+    match fill.with {
+        Filling::Null => {
+            fill.of_retired.as_ref().is_none_or(|constants| constants.keys().all(|name| added.is_constant(name)))
+        }
+        Filling::Constant => added.is_constant(&fill.column),
+        _ => added.load_column.as_ref().is_some_and(|column| fill.column == column.name),
+    }
+}
+
+fn removal_of_own_rows(plan: &TablePlan) -> Change {
     let mapping = plan.mapping();
     if !plan.is_shared() {
         return Change::Truncate(mapping.target.clone());
@@ -278,8 +339,11 @@ fn emptying(plan: &TablePlan) -> Change {
 }
 
 fn refuse_another_source(survey: &Survey, row: Option<&ControlRow>) -> Result<()> {
-    match row.filter(|row| !row.belongs_to(&survey.identity)).and_then(|row| row.source.as_ref()) {
-        Some(source) => bail!(problem::source::other_source(&source.database, &source.address)),
-        None => Ok(()),
+    if let Some(row) = row
+        && !row.belongs_to(&survey.identity)
+        && let Some(source) = &row.source
+    {
+        bail!(problem::source::other_source(&source.database, &source.address));
     }
+    Ok(())
 }

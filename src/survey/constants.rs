@@ -1,5 +1,5 @@
-//! Constants keep the rows of several sources apart only if the target's collation tells their values apart. No collation
-//! is rebuilt here, so the target is asked.
+//! Constants keep the rows of several sources apart only if the target's collation tells their values apart. No
+//! collation is rebuilt here, so the target is asked.
 
 use std::collections::HashMap;
 
@@ -14,14 +14,15 @@ use crate::{
     state::Claim,
 };
 
-/// Finds the databases whose names the target takes for an earlier one of `names`.
+/// Finds each database whose name equals an earlier one of `names` under the target's collation.
 pub(super) async fn colliding_names(target: &Server, names: &[&str]) -> Result<HashMap<String, Problem>> {
     let mut collisions = HashMap::new();
     if names.iter().all(|name| name.is_ascii()) {
         return Ok(collisions);
     }
     for row in target.connect().await?.rows(collation::equal_names(names)).await? {
-        let [later, earlier] = [names[scalar::<usize>(&row[0])?], names[scalar::<usize>(&row[1])?]];
+        let later = names[scalar::<usize>(&row[0])?];
+        let earlier = names[scalar::<usize>(&row[1])?];
         collisions.insert(
             later.to_owned(),
             problem::sharing::constants_collide(&format!("name {later}"), &format!("name {earlier}")),
@@ -33,13 +34,14 @@ pub(super) async fn colliding_names(target: &Server, names: &[&str]) -> Result<H
 impl Inspection<'_> {
     /// Fails if the target takes this job's constants for those of another job.
     pub async fn refuse_colliding_claims(&self) -> Result<()> {
-        let is_new = self.state.is_none_or(|state| state.layout().shaping.constants != self.plan.shaping.constants);
+        let has_new_constants =
+            self.state.is_none_or(|state| state.layout().shaping.constants != self.plan.shaping.constants);
         for claim in self.plan.neighbours.iter().filter(|claim| !claim.owner.has_many_databases()) {
             let Some(texts) = self.differing_texts(claim) else { continue };
-            // Every collation that is in common use tells plain letters apart, so those are asked about only once.
-            let is_plain = texts.iter().all(|(_, ours, theirs)| ours.is_ascii() && theirs.is_ascii());
-            if (is_new || !is_plain) && self.servers.target.connect().await?.value(collation::are_equal(&texts)).await?
-            {
+            // Common collations tell ASCII texts apart, so the target is asked about those only when they are new.
+            let is_ascii = texts.iter().all(|(_, ours, theirs)| ours.is_ascii() && theirs.is_ascii());
+            let has_to_ask = has_new_constants || !is_ascii;
+            if has_to_ask && self.servers.target.connect().await?.value(collation::are_equal(&texts)).await? {
                 let (column, ours, theirs) = texts[0];
                 bail!(collision(column, ours, theirs));
             }
@@ -47,7 +49,8 @@ impl Inspection<'_> {
         Ok(())
     }
 
-    /// Returns each constant in which a claim differs from ours, with both values. Returns `None` if a number is among them.
+    /// Returns each constant in which a claim differs from ours, as its column, our text and the claim's text. Returns
+    /// `None` if no constant differs, or if one that differs is not a text, since no collation can then confuse them.
     fn differing_texts<'a>(&'a self, claim: &'a Claim) -> Option<Vec<(&'a ColumnDef, &'a str, &'a str)>> {
         let mut texts = Vec::new();
         for (column, ours) in &self.plan.mapping().added.constants {
@@ -60,7 +63,7 @@ impl Inspection<'_> {
                 _ => return None,
             }
         }
-        Some(texts).filter(|texts| !texts.is_empty())
+        if texts.is_empty() { None } else { Some(texts) }
     }
 
     /// Fails if rows that the job is about to take for its own have another value than its constant. A claim of many
@@ -84,6 +87,6 @@ impl Inspection<'_> {
 }
 
 fn collision(column: &ColumnDef, ours: &str, theirs: &str) -> Problem {
-    let [ours, theirs] = [ours, theirs].map(|value| format!("{} = '{value}'", column.name));
-    problem::sharing::constants_collide(&ours, &theirs)
+    let name = &column.name;
+    problem::sharing::constants_collide(&format!("{name} = '{ours}'"), &format!("{name} = '{theirs}'"))
 }

@@ -11,17 +11,27 @@ use crate::{
     job::Deletes,
     problem::Hazard,
     shape::Emptied,
-    sql::{ColumnName, read::Selection, same_name},
+    sql::{ColumnMapping, ColumnName, read::Selection, same_name},
     state::{Fill, Filling, HistoryRange},
 };
 
+/// What a run would have to empty in a table's target and its histories.
 #[derive(Default)]
 pub struct Emptying {
     pub hazards: Vec<Hazard>,
     /// Each of these empties a column in the rows of a retired database, if its hazard is accepted.
     pub fills: Vec<(Hazard, Fill)>,
-    /// This goes into the layout's field of that name.
+    /// The new value of `Layout::masked_in_retired`.
     pub masked_in_retired: Option<String>,
+}
+
+/// A column in which retired databases may have left values that have to go.
+struct Suspect<'a> {
+    column: &'a ColumnMapping,
+    /// The rows of the retired databases that may have such values.
+    retired: Vec<&'a RetiredRows>,
+    /// The run drops the column and adds it again, which empties it in the rows of all databases.
+    is_dropped: bool,
 }
 
 impl Inspection<'_> {
@@ -45,7 +55,7 @@ impl Inspection<'_> {
         Ok(emptying)
     }
 
-    fn tables(&self) -> impl Iterator<Item = &Table> {
+    fn target_and_histories(&self) -> impl Iterator<Item = &Table> {
         self.target().into_iter().chain(self.histories())
     }
 
@@ -57,23 +67,20 @@ impl Inspection<'_> {
         let keeps_history = layout.history_range != HistoryRange::NotKept && layout.shaping.history.is_some();
         let keeps_rows =
             [state.rules().deletes, self.plan.settings.deletes.unwrap_or_default()].contains(&Deletes::Keep);
-        let mark = self
-            .plan
-            .earlier
-            .as_ref()
-            .and_then(|earlier| earlier.shaping.deleted_column.as_ref())
-            .map(|mark| self.present_name(mark));
-        for table in self.tables().filter(|table| table.column(&column).is_some()) {
+        let any_row_may_be_irreplaceable = keeps_history || keeps_rows || state.is_inherited();
+        let deleted_column = self.plan.earlier.as_ref().and_then(|earlier| earlier.shaping.deleted_column.as_ref());
+        let mark = deleted_column.map(|mark| self.present_name(mark));
+        for table in self.target_and_histories().filter(|table| table.column(&column).is_some()) {
             let is_target = table.name.same_as(&self.plan.mapping().target);
-            let at_stake = match mark.as_ref().and_then(|mark| table.column(mark)) {
-                _ if !is_target || keeps_history || keeps_rows || state.is_inherited() => {
-                    Selection::with_value(&column)
-                }
-                Some(mark) => Selection::with_value(&column).and(&format!("{} IS NOT NULL", mark.def.in_read())),
-                None => continue,
-            };
+            let mut at_stake = Selection::with_value(&column);
+            if is_target && !any_row_may_be_irreplaceable {
+                // The source can bring back all rows of the target but the marked ones.
+                let Some(mark) = mark.as_ref().and_then(|mark| table.column(mark)) else { continue };
+                at_stake = at_stake.and(&format!("{} IS NOT NULL", mark.def.in_read()));
+            }
             let mut rows = self.rows_in(table);
             if emptied.is_dropped {
+                // Dropping the column empties it for all who share the table, so no constant narrows the search.
                 rows = rows.with_mapping(rows.mapping.rows_in(&table.name, |_| false));
             }
             if rows.has_rows(&at_stake).await? {
@@ -112,19 +119,18 @@ impl Inspection<'_> {
     /// Returns the fill that empties a column in a retired database's rows, unless it is empty there.
     async fn fill_for(&self, retired: &RetiredRows, table: &Table, column: &ColumnName) -> Result<Option<Fill>> {
         let own = self.rows_in(table);
-        let held = self.present_name(column);
+        let present_name = self.present_name(column);
         let rows = own.with_mapping(self.plan.mapping().rows_with(&table.name, &retired.constants));
         let can_be_read =
-            table.column(&held).is_some() && retired.constants.keys().all(|name| table.column(name).is_some());
-        let has_values = can_be_read && rows.has_rows(&Selection::with_value(&held)).await?;
-        Ok(has_values.then(|| Fill {
-            of_retired: Some(retired.constants.clone()),
-            ..Fill::new(&table.name, column, Filling::Null)
-        }))
+            table.column(&present_name).is_some() && retired.constants.keys().all(|name| table.column(name).is_some());
+        if !can_be_read || !rows.has_rows(&Selection::with_value(&present_name)).await? {
+            return Ok(None);
+        }
+        Ok(Some(Fill { of_retired: Some(retired.constants.clone()), ..Fill::new(&table.name, column, Filling::Null) }))
     }
 
     async fn find_excluded_values(&self, retired: &[RetiredRows], emptying: &mut Emptying) -> Result<()> {
-        for table in self.tables().collect_vec() {
+        for table in self.target_and_histories().collect_vec() {
             for column in self.plan.newly_excluded().collect_vec() {
                 let mut fills = Vec::new();
                 let mut databases = Vec::new();
@@ -148,47 +154,66 @@ impl Inspection<'_> {
         Ok(())
     }
 
-    /// A database may be retired before or after the mask is set, so this goes by what each has copied, and not by what
-    /// has changed since the last run.
+    /// A database may be retired before or after a mask is set. So the search goes by what each database has copied,
+    /// and not by what has changed since the last run.
     async fn find_plain_values_of_retired(&self, retired: &[RetiredRows], emptying: &mut Emptying) -> Result<()> {
+        let suspects = self.suspects(retired);
+        emptying.masked_in_retired = hash_of(&suspects);
+        let was_searched =
+            self.state.is_some_and(|state| state.layout().masked_in_retired == emptying.masked_in_retired);
+
+        for Suspect { column, retired, is_dropped } in suspects {
+            if was_searched && !is_dropped {
+                continue;
+            }
+            let mut fills = Vec::new();
+            let mut databases = Vec::new();
+            for rows in retired {
+                for table in self.target_and_histories().collect_vec() {
+                    if let Some(fill) = self.fill_for(rows, table, &column.target.name).await? {
+                        fills.push(fill);
+                        databases.push(rows.database.clone());
+                    }
+                }
+            }
+            if fills.is_empty() {
+                continue;
+            }
+            databases.dedup();
+            let hazard = Hazard::RetiredValues { column: column.target.name.clone(), databases };
+            emptying.fills.extend(fills.into_iter().map(|fill| (hazard.clone(), fill)));
+            emptying.hazards.push(hazard);
+        }
+        Ok(())
+    }
+
+    fn suspects<'a>(&'a self, retired: &'a [RetiredRows]) -> Vec<Suspect<'a>> {
         let plan = self.plan;
         let mut suspects = Vec::new();
         for column in &plan.mapping().columns {
             let is_masked = plan.settings.expressions.get(&column.source.name).is_some();
             let is_dropped =
                 plan.changes.emptied.iter().any(|emptied| emptied.is_dropped && emptied.column == column.target.name);
-            let holders = retired
+            let retired = retired
                 .iter()
                 .filter(|rows| is_dropped || is_masked && rows.has_plain(&column.source.name))
                 .collect_vec();
-            suspects.extend((!holders.is_empty()).then_some((column, holders, is_dropped)));
-        }
-        let listed = suspects
-            .iter()
-            .map(|(column, holders, _)| {
-                format!("{} {}", column.source.name, holders.iter().map(|rows| &rows.database).join(" "))
-            })
-            .join("\n");
-        emptying.masked_in_retired = (!suspects.is_empty()).then(|| format!("{:016x}", xxh3_64(listed.as_bytes())));
-        let is_seen_to = self.state.is_some_and(|state| state.layout().masked_in_retired == emptying.masked_in_retired);
-
-        for (column, holders, is_dropped) in suspects {
-            if is_seen_to && !is_dropped {
-                continue;
+            if !retired.is_empty() {
+                suspects.push(Suspect { column, retired, is_dropped });
             }
-            let mut fills = Vec::new();
-            let mut databases = Vec::new();
-            for (rows, table) in holders.into_iter().cartesian_product(self.tables().collect_vec()).collect_vec() {
-                if let Some(fill) = self.fill_for(rows, table, &column.target.name).await? {
-                    fills.push(fill);
-                    databases.push(rows.database.clone());
-                }
-            }
-            databases.dedup();
-            let hazard = Hazard::RetiredValues { column: column.target.name.clone(), databases };
-            emptying.hazards.extend((!fills.is_empty()).then(|| hazard.clone()));
-            emptying.fills.extend(fills.into_iter().map(|fill| (hazard.clone(), fill)));
         }
-        Ok(())
+        suspects
     }
+}
+
+/// The state stores this hash, so that later runs need not search the same columns of the same databases again.
+fn hash_of(suspects: &[Suspect]) -> Option<String> {
+    if suspects.is_empty() {
+        return None;
+    }
+    let mut lines = suspects.iter().map(|Suspect { column, retired, .. }| {
+        let databases = retired.iter().map(|rows| &rows.database).join(" ");
+        format!("{} {databases}", column.source.name)
+    });
+    Some(format!("{:016x}", xxh3_64(lines.join("\n").as_bytes())))
 }

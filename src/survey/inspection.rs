@@ -20,7 +20,7 @@ pub struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
-    /// The target with the names that its columns still have.
+    /// Returns the target as the catalog has it. Unlike in `plan.target`, its columns are not renamed yet.
     pub fn target(&self) -> Option<&Table> {
         self.survey.target.table(&self.plan.mapping().target)
     }
@@ -31,8 +31,10 @@ impl Inspection<'_> {
 
     /// Reads the job's rows in the target or a history, marked ones too.
     pub fn rows_in(&self, table: &Table) -> Reader {
+        let owed_fills = self.state.map_or(&[][..], State::fills);
+        // A constant can select the job's rows only once its column is there and filled.
         let is_filled = |name: &ColumnName| {
-            let mut fills = self.plan.changes.fills.iter().chain(self.state.iter().flat_map(|state| state.fills()));
+            let mut fills = self.plan.changes.fills.iter().chain(owed_fills);
             table.column(name).is_some() && !fills.any(|fill| fill.with == Filling::Constant && fill.column == *name)
         };
         let mut mapping = self.plan.mapping().rows_in(&table.name, is_filled);

@@ -7,6 +7,7 @@ mod databases;
 mod emptying;
 mod hazards;
 mod inspection;
+mod planner;
 mod servers;
 mod siblings;
 mod source_checks;

@@ -15,27 +15,26 @@ use crate::{
 pub struct Servers {
     pub source: Server,
     pub target: Server,
-    /// This is the database of the source's connection string. It is asked for `pause_when` and for the list of databases.
+    /// The database that the source's connection string names. `pause_when` and the list of databases are read there.
     pub home: Server,
-    /// It knows of none in a job with one source.
+    /// What is known of the job's other databases. It is empty in a job with one source.
     pub siblings: Arc<Siblings>,
     pub(super) last_reading: Arc<LastReading>,
 }
 
 impl Servers {
     pub fn new(job: &Job) -> Self {
-        let server = |endpoint, side| Server::new(endpoint, side, &job.limits);
-        let source = server(&job.source, Side::Source);
+        let source = Server::new(&job.source, Side::Source, &job.limits);
         Self {
             home: source.clone(),
             source,
-            target: server(&job.target, Side::Target),
+            target: Server::new(&job.target, Side::Target, &job.limits),
             siblings: Arc::default(),
             last_reading: Arc::default(),
         }
     }
 
-    /// The same connections, for another run.
+    /// Returns the servers for another run, which uses the same connections.
     pub fn renewed(&self) -> Self {
         let source = self.source.renewed();
         Self {
@@ -47,7 +46,8 @@ impl Servers {
         }
     }
 
-    /// The same target, with a source whose requests and snapshot are its own. `database` is `None` for the job's one source.
+    /// Returns the servers for one source database, which counts its own requests and holds its own snapshot.
+    /// `database` is `None` for the job's one source.
     pub fn in_database(&self, database: Option<&str>, siblings: &Arc<Siblings>) -> Self {
         let source = database.map_or_else(|| self.home.renewed(), |name| self.home.in_database(name));
         Self { source, siblings: siblings.clone(), ..self.clone() }
@@ -63,7 +63,7 @@ impl Servers {
 
     /// Returns the source of a table, and its target as it is before the run changes it.
     pub fn readers(&self, plan: &TablePlan) -> (Reader, Reader) {
-        [Side::Source, Side::Target].map(|side| self.reader(side, plan, &plan.unchanged)).into()
+        (self.reader(Side::Source, plan, &plan.unchanged), self.reader(Side::Target, plan, &plan.unchanged))
     }
 
     pub fn reader(&self, side: Side, plan: &TablePlan, mapping: &Arc<TableMapping>) -> Reader {

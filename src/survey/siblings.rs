@@ -1,4 +1,5 @@
-//! What one database of a job has to know of the others. Each thing is read at most once in a run, and only if it is needed.
+//! What one database of a job has to know of the others. Each thing is read at most once in a run, and only if it is
+//! needed.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -19,10 +20,11 @@ use crate::{
 pub struct Siblings {
     /// These tables have a control row in some database.
     pub tables: HashSet<ObjectName>,
-    /// Some database still copies these. The names are in lower case.
+    /// Some database still copies these tables. The names are in lower case.
     active: HashSet<ObjectName>,
-    /// These are the retired control rows with their databases, by their table's name in lower case.
+    /// The id and the database of each retired control row, by its table's name in lower case.
     retired: HashMap<ObjectName, Vec<(i64, String)>>,
+    /// This field and the next keep the answers of the methods that have their names.
     retired_rows: Mutex<HashMap<ObjectName, Vec<RetiredRows>>>,
     excepted_tables: Mutex<Option<Vec<ObjectName>>>,
     search: Mutex<Search>,
@@ -30,10 +32,12 @@ pub struct Siblings {
     shapes: std::sync::Mutex<HashMap<ObjectName, BTreeMap<ShapeId, BTreeSet<ShapeHolder>>>>,
 }
 
-/// A look into one database after the other for a table that none has been known to have.
+/// The search for a table name that has matched nothing so far. It lists the tables of one database after the other.
 #[derive(Default)]
 struct Search {
+    /// The databases whose tables have not been listed yet.
     unasked: Vec<String>,
+    /// The tables of the databases that have been asked.
     found: HashSet<ObjectName>,
 }
 
@@ -43,19 +47,24 @@ pub struct RetiredRows {
     pub database: String,
     pub target: String,
     pub constants: Constants,
-    /// It has copied these columns of the source as they were.
+    /// The source columns that the database has copied without an expression.
     pub plain_columns: Vec<ColumnName>,
 }
 
 impl RetiredRows {
     fn of(database: &str, state: &State) -> Self {
         let layout = state.layout();
-        let read = layout.source.iter().flat_map(|source| source.read.keys());
+        let plain_columns = match &layout.source {
+            Some(source) => {
+                source.read.keys().filter(|name| layout.shaping.expression(name).is_none()).map_into().collect()
+            }
+            None => Vec::new(),
+        };
         Self {
             database: database.to_owned(),
             target: layout.target.clone(),
             constants: layout.shaping.constants.clone(),
-            plain_columns: read.filter(|name| layout.shaping.expression(name).is_none()).map_into().collect(),
+            plain_columns,
         }
     }
 
@@ -81,11 +90,8 @@ impl Siblings {
                     shapes.entry(table.shape.clone()).or_default().insert(holder);
                 }
                 if table.is_retired {
-                    siblings
-                        .retired
-                        .entry(table.name.folded())
-                        .or_default()
-                        .push((table.control_id, database.name.clone()));
+                    let retired = siblings.retired.entry(table.name.folded()).or_default();
+                    retired.push((table.control_id, database.name.clone()));
                 } else {
                     siblings.active.insert(table.name.folded());
                 }
@@ -94,17 +100,18 @@ impl Siblings {
         siblings
     }
 
-    /// For each shape that a table has in other databases than this one, returns the first of those.
+    /// Returns one database for each shape that a table has in the databases other than `database`.
     pub fn shape_holders(&self, table: &ObjectName, database: &str) -> Vec<ShapeHolder> {
         let shapes = self.shapes.lock().expect("no panic under this lock");
-        let holders = shapes.get(&table.folded()).into_iter().flat_map(BTreeMap::values);
-        holders
+        let Some(by_shape) = shapes.get(&table.folded()) else { return Vec::new() };
+        by_shape
+            .values()
             .filter_map(|holders| holders.iter().find(|holder| !same_name(&holder.database, database)))
             .cloned()
             .collect()
     }
 
-    /// Takes in the shape that a database's control row now has.
+    /// Notes the shape that a database's control row has just been given, in place of its earlier one.
     pub fn note_shape(&self, table: &ObjectName, database: &str, shape: &ShapeId) {
         let active = |shape: &ShapeId| ShapeHolder {
             is_retired: false,
@@ -120,10 +127,12 @@ impl Siblings {
         shapes.entry(shape.clone()).or_default().insert(active(shape));
     }
 
+    /// Says whether any database has a control row for this table that is not retired.
     pub fn any_copies(&self, table: &ObjectName) -> bool {
         self.active.contains(&table.folded())
     }
 
+    /// Describes the rows that each database which has retired this table has left in the target.
     pub async fn retired_rows(
         &self,
         control: &Control,
@@ -153,13 +162,17 @@ impl Siblings {
         target: &Server,
         catalog: &Catalog,
     ) -> Result<Vec<ObjectName>> {
-        match &mut *self.excepted_tables.lock().await {
-            Some(tables) => Ok(tables.clone()),
-            unread => Ok(unread.insert(control.excepted_tables(target, catalog).await?).clone()),
+        let mut cached = self.excepted_tables.lock().await;
+        if let Some(tables) = &*cached {
+            return Ok(tables.clone());
         }
+        let tables = control.excepted_tables(target, catalog).await?;
+        *cached = Some(tables.clone());
+        Ok(tables)
     }
 
-    /// Says whether any database has a table of this name now. One that cannot be opened fails by itself, and has none.
+    /// Says whether any database has a table of this name. A database that cannot be opened counts as having none, and
+    /// its error is reported when the command gets to that database.
     pub async fn any_has(&self, home: &Server, name: &Pattern) -> bool {
         let mut search = self.search.lock().await;
         while !search.found.iter().any(|table| name.matches(table)) {

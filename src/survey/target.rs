@@ -1,4 +1,5 @@
-//! The target's catalog and records. The databases of a job share one reading for as long as the target says that it holds.
+//! The target's catalog and records. The databases of a job share one reading, for as long as a short query shows that
+//! no table and no record has changed.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -19,12 +20,12 @@ use crate::{
 pub struct TargetReading {
     pub catalog: Arc<Catalog>,
     pub records: Arc<Records>,
-    /// Others are altering these tables, or did so while they were read.
+    /// Other jobs or databases are altering these tables, or did so during the reading.
     pub changing: Vec<ObjectName>,
 }
 
 impl TargetReading {
-    /// With `schemas`, it may have only those.
+    /// If `schemas` is given, the reading may lack the tables of all other schemas.
     pub async fn read(job: &Job, target: &Server, schemas: Option<&BTreeSet<String>>) -> Result<Self> {
         if !job.shares_targets() {
             let catalog = Catalog::read_some(target, schemas).await?;
@@ -43,14 +44,14 @@ impl TargetReading {
 }
 
 #[derive(Default)]
-pub struct LastReading(Mutex<Option<Stamped>>);
+pub struct LastReading(Mutex<Option<KeptReading>>);
 
-struct Stamped {
+struct KeptReading {
     reading: TargetReading,
     /// These tables hold the job's records.
     tables: Vec<ObjectName>,
-    /// It was taken before the reading, so a change during that makes it outdated too.
-    stamp: Vec<Row>,
+    /// The answer of a [`Glance`] from before the reading, so that a change during the reading outdates it too.
+    glance: Vec<Row>,
 }
 
 impl LastReading {
@@ -61,15 +62,16 @@ impl LastReading {
         }
         let own = Control::of(job).records;
         let tables = self.0.lock().await.as_ref().map_or(vec![own.clone()], |last| last.tables.clone());
-        let Glance { stamp, busy } = Glance::take(target, &tables).await?;
+        let Glance { stamp: glance, busy } = Glance::take(target, &tables).await?;
         let mut last = self.0.lock().await;
-        let mut reading = match last.as_ref().filter(|last| last.stamp == stamp && last.reading.changing.is_empty()) {
+        let mut reading = match last.as_ref().filter(|last| last.glance == glance && last.reading.changing.is_empty()) {
             Some(last) => last.reading.clone(),
             None => {
                 let reading = TargetReading::read(job, target, None).await?;
                 let others = reading.records.tables_of_job(&job.control_table).cloned();
                 let tables = [own].into_iter().chain(others.sorted()).unique_by(ObjectName::folded).collect();
-                last.insert(Stamped { reading, tables, stamp }).reading.clone()
+                *last = Some(KeptReading { reading: reading.clone(), tables, glance });
+                reading
             }
         };
         reading.changing.extend(busy);
