@@ -10,11 +10,12 @@ use crate::{
     sql::{ColumnDef, Params, SqlType, read::Selection},
 };
 
-/// A locking read also meets rows that were inserted after it began.
+/// A locking read also meets rows that were inserted after it began. So a stamp counts as being in the future only if
+/// it is more than this many seconds after the start of the read.
 const READ_SECONDS: i32 = 5;
 
-/// It applies only to rows that the target lacks. A row that the target has is always updated,
-/// since one that is restamped all the time would otherwise wait for ever.
+/// Tells which rows were inserted after the run began. Only rows that the target lacks are left for the next run. A row
+/// that the target has is always updated, since one that is restamped all the time would otherwise wait for ever.
 pub struct Cut<'a> {
     pub(super) insert_stamp: Option<&'a ColumnDef>,
     pub(super) stamp_clock: Clock,
@@ -23,7 +24,7 @@ pub struct Cut<'a> {
 }
 
 impl Cut<'_> {
-    /// Tags the rows that wait if the target lacks them as [`Age::Deferred`].
+    /// Gives the tag [`Age::Deferred`] to the rows that have to wait if the target lacks them.
     pub fn tag(&self, mut rows: Selection) -> Selection {
         if let Some(deferral) = self.deferral(&mut rows.params) {
             // A NULL costs the least to send and to read.
@@ -33,10 +34,11 @@ impl Cut<'_> {
         rows
     }
 
+    /// Returns the condition that a row was inserted after the run began, if the table has an insert stamp.
     fn deferral(&self, params: &mut Params) -> Option<String> {
         let stamp = self.insert_stamp?;
         let offset = match self.stamp_clock {
-            // Of two possible offsets the higher is taken, under which no earlier insert has such a stamp.
+            // The stamps may be in UTC or in local time. With the higher offset, no earlier insert can look late.
             Clock::Auto => self.clock.offset().max(0),
             _ if matches!(stamp.ty, SqlType::DateTimeOffset(_)) => 0,
             Clock::Utc => 0,
@@ -47,7 +49,7 @@ impl Cut<'_> {
         let start = self.clock.now.naive_utc() + TimeDelta::seconds(offset.into());
         let tick = tick(&stamp.ty);
         let after_start = params.bind_moment(start.duration_trunc(tick).unwrap_or(start) + tick, &stamp.ty);
-        // A stamp in the future is wrong, and its row would wait for as long as it is.
+        // A stamp in the future is wrong. Its row is not deferred, or it would wait until that time has come.
         let present = format!("DATEADD(second, {}, SYSUTCDATETIME())", offset + READ_SECONDS);
         let mut deferral = format!("{0} > {after_start} AND {0} <= {present}", stamp.in_read());
         if let PlannedMode::RowVersion(version) = self.mode {

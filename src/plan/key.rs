@@ -9,7 +9,9 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KeyOrigin {
+    /// The job file's `key`.
     Stated,
+    /// A unique index of the source, on columns that are not nullable.
     Index,
     /// The key of the last run, which no index enforces any more.
     Earlier,
@@ -18,7 +20,7 @@ pub enum KeyOrigin {
     None,
 }
 
-/// Returns the key's columns among those that are copied, and where it comes from.
+/// Returns the key and where it comes from. `columns` are the copied columns, and `earlier` is the key of the last run.
 pub fn find_key(
     table: &Table,
     columns: &[&ColumnDef],
@@ -51,13 +53,16 @@ pub fn find_key(
     let enforced = unique
         .filter_map(|index| all_copied(&index.columns).ok())
         .find(|key| key.iter().filter_map(position).all(|i| !columns[i].nullable));
-    Ok(match (enforced, all_copied(&["ID".into()])) {
-        (Some(key), _) => (key, KeyOrigin::Index),
-        // Without its key the table would be reloaded whole, which wipes the target's own columns.
-        (None, _) if !earlier.is_empty() => {
-            (all_copied(earlier).map_err(|cause| problem::keys::lost(&cause))?, KeyOrigin::Earlier)
-        }
-        (None, Ok(key)) if try_plain_id => (key, KeyOrigin::PlainId),
-        _ => (Vec::new(), KeyOrigin::None),
-    })
+    if let Some(key) = enforced {
+        return Ok((key, KeyOrigin::Index));
+    }
+    // Without its key the table would be reloaded whole, which wipes the target's own columns.
+    if !earlier.is_empty() {
+        let key = all_copied(earlier).map_err(|cause| problem::keys::lost(&cause))?;
+        return Ok((key, KeyOrigin::Earlier));
+    }
+    if try_plain_id && let Ok(key) = all_copied(&["ID".into()]) {
+        return Ok((key, KeyOrigin::PlainId));
+    }
+    Ok((Vec::new(), KeyOrigin::None))
 }

@@ -1,9 +1,11 @@
-//! A job and two catalogs to a plan: which tables, in which order, by which key and mode. No I/O.
+//! Turns a job and two catalogs into a plan: which tables, in which order, by which key and mode. No I/O.
 //!
 //! `guards/` says why a table is refused.
 
+mod assemble;
 mod cut;
 mod guards;
+mod job;
 mod key;
 mod mode;
 #[cfg(test)]
@@ -21,9 +23,9 @@ mod window;
 
 pub use cut::Cut;
 pub use guards::{DeleteRules, excluded::may_have_under_another_name};
+pub use job::{Plan, Planned, Standing};
 pub use key::KeyOrigin;
 pub use mode::{PlannedMode, Stamps};
-pub use order::{Plan, Planned, Standing};
 pub use select::Request;
 pub use table::TablePlan;
 pub use unmatched::Unmatched;

@@ -68,15 +68,16 @@ impl PlannedMode {
         tracking.gap_after(watermark.tracking_version?, *current)
     }
 
-    /// Modes `append` and `tail` leave older rows to the audit, so they cannot show one moment.
-    pub(super) fn exact(self, why: String) -> (Self, String) {
+    /// Returns the mode and its reason for a job that sets `snapshot`. Modes `append` and `tail` leave older rows to
+    /// the audit, so they cannot show one moment.
+    pub(super) fn for_snapshot(self, why: String) -> (Self, String) {
         match self {
             Self::Append | Self::Tail { .. } => (Self::Compare, "snapshot = true needs every change".to_owned()),
             _ => (self, why),
         }
     }
 
-    /// The source columns that tell when a row changed.
+    /// Returns the source columns that tell when a row changed.
     pub fn stamps(&self) -> &[ColumnDef] {
         match self {
             Self::RowVersion(column) => std::slice::from_ref(column),
@@ -85,74 +86,133 @@ impl PlannedMode {
         }
     }
 
-    /// Returns the mode, and the reason for it.
+    /// Returns the mode, and the reason for it. `is_adopted` says that the control row comes from another tool.
     pub(super) fn choose(
         table: &Table,
         mapping: &TableMapping,
         settings: &Settings,
         source: &Database,
-        adopted: bool,
+        is_adopted: bool,
     ) -> Result<(Self, String), Problem> {
-        let rowversion =
-            table.columns.iter().filter_map(|c| table.stored_column(&c.def.name)).find(|c| c.ty == SqlType::RowVersion);
-        let updated = stamp(table, settings.updated_at.as_deref(), "UpdateDT")?;
-        let inserted = insert_stamp(table, settings)?;
-        let asked_for = adopted || settings.updated_at.as_ref().is_some_and(|name| table.column(name).is_some());
-        let tracked = tracked(table, mapping, source);
-        let keyed = !mapping.key.is_empty();
-        // Only the user knows by how long a commit can then be late.
-        let blind = match source {
-            _ if settings.overlap.is_some() => None,
-            Database { read_only: true, .. } => Some("the source is read-only"),
-            Database { hides_transactions: true, .. } => Some("the login cannot see open transactions"),
-            _ => None,
+        let choice = Choice::new(table, mapping, settings, source)?;
+        let (mode, why) = match settings.mode.unwrap_or(Mode::Auto) {
+            Mode::Auto => choice.best_mode(is_adopted),
+            stated => (stated, "the job file says so".to_owned()),
         };
+        Ok((choice.plan(mode)?, why))
+    }
+}
 
-        let (mode, why) = match (settings.mode.unwrap_or(Mode::Auto), rowversion, updated) {
-            (Mode::Auto, ..) if !keyed => (Mode::Compare, "it has no key".to_owned()),
-            (Mode::Auto, ..) if tracked.is_ok() => (Mode::ChangeTracking, "its changes are tracked".to_owned()),
-            // A view's row can change through another table than the one that owns the rowversion.
-            (Mode::Auto, Some(column), _) if !source.read_only && !table.is_view => {
-                (Mode::Rowversion, format!("it has the rowversion {}", table.name_of(column)))
-            }
-            (Mode::Auto, _, Some(column)) if table.is_view && !asked_for => {
-                (Mode::Compare, format!("a view's row can change without its {}", table.name_of(column)))
-            }
-            (Mode::Auto, _, Some(_)) if let Some(why) = blind => {
-                (Mode::Compare, format!("{why} and no overlap is set"))
-            }
-            (Mode::Auto, _, Some(column)) => (Mode::Timestamp, format!("it has the stamp {}", table.name_of(column))),
-            (Mode::Auto, ..) => (Mode::Compare, "it has a key but no update stamp".to_owned()),
-            (mode, ..) => (mode, "the job file says so".to_owned()),
+/// All that the choice of a table's mode depends on.
+struct Choice<'a> {
+    table: &'a Table,
+    mapping: &'a TableMapping,
+    settings: &'a Settings,
+    source: &'a Database,
+    rowversion: Option<&'a ColumnDef>,
+    update_stamp: Option<&'a ColumnDef>,
+    insert_stamp: Option<&'a ColumnDef>,
+    /// The table's Change Tracking, or the reason why that cannot be used.
+    tracking: Result<Tracking, Problem>,
+}
+
+impl<'a> Choice<'a> {
+    fn new(
+        table: &'a Table,
+        mapping: &'a TableMapping,
+        settings: &'a Settings,
+        source: &'a Database,
+    ) -> Result<Self, Problem> {
+        let mut stored = table.columns.iter().filter_map(|c| table.stored_column(&c.def.name));
+        Ok(Self {
+            table,
+            mapping,
+            settings,
+            source,
+            rowversion: stored.find(|c| c.ty == SqlType::RowVersion),
+            update_stamp: update_stamp(table, settings)?,
+            insert_stamp: insert_stamp(table, settings)?,
+            tracking: tracked(table, mapping, source),
+        })
+    }
+
+    /// Says why a window could miss a row that is committed long after its stamp, if it could. A run has to see the
+    /// open transactions for that. If it cannot, only the user knows how late a commit can be, and sets `overlap`.
+    fn why_late_commits_are_missed(&self) -> Option<&'static str> {
+        if self.settings.overlap.is_some() {
+            None
+        } else if self.source.read_only {
+            Some("the source is read-only")
+        } else if self.source.hides_transactions {
+            Some("the login cannot see open transactions")
+        } else {
+            None
+        }
+    }
+
+    /// Returns the mode that `auto` stands for, and the reason for it.
+    fn best_mode(&self, is_adopted: bool) -> (Mode, String) {
+        let table = self.table;
+        if self.mapping.key.is_empty() {
+            return (Mode::Compare, "it has no key".to_owned());
+        }
+        if self.tracking.is_ok() {
+            return (Mode::ChangeTracking, "its changes are tracked".to_owned());
+        }
+        // A view's row can change through another table than the one that owns the rowversion.
+        if let Some(column) = self.rowversion
+            && !self.source.read_only
+            && !table.is_view
+        {
+            return (Mode::Rowversion, format!("it has the rowversion {}", table.name_of(column)));
+        }
+        let Some(stamp) = self.update_stamp else {
+            return (Mode::Compare, "it has a key but no update stamp".to_owned());
         };
-        let planned = match mode {
-            Mode::Full | Mode::Tail | Mode::Compare if settings.deletes == Some(Deletes::Keep) && !keyed => {
-                return Err(problem::keys::needed_to_keep_rows());
+        let is_stated = self.settings.updated_at.as_ref().is_some_and(|name| table.column(name).is_some());
+        if table.is_view && !is_stated && !is_adopted {
+            return (Mode::Compare, format!("a view's row can change without its {}", table.name_of(stamp)));
+        }
+        if let Some(why) = self.why_late_commits_are_missed() {
+            return (Mode::Compare, format!("{why} and no overlap is set"));
+        }
+        (Mode::Timestamp, format!("it has the stamp {}", table.name_of(stamp)))
+    }
+
+    /// Gives a mode all that it needs, and fails if the table lacks any of that.
+    fn plan(self, mode: Mode) -> Result<PlannedMode, Problem> {
+        let is_keyed = !self.mapping.key.is_empty();
+        let keeps_rows = self.settings.deletes == Some(Deletes::Keep);
+        match mode {
+            Mode::Full | Mode::Tail | Mode::Compare if keeps_rows && !is_keyed => {
+                Err(problem::keys::needed_to_keep_rows())
             }
-            Mode::Full => Self::Full,
-            Mode::Compare | Mode::Auto => Self::Compare,
-            Mode::Tail => tail(mapping, settings)?,
-            _ if !keyed => {
-                return Err(problem::keys::needed_by_mode(mode));
+            Mode::Full => Ok(PlannedMode::Full),
+            Mode::Compare | Mode::Auto => Ok(PlannedMode::Compare),
+            Mode::Tail => tail(self.mapping, self.settings),
+            _ if !is_keyed => Err(problem::keys::needed_by_mode(mode)),
+            Mode::ChangeTracking => {
+                Ok(PlannedMode::ChangeTracking { tracking: self.tracking?, current: self.source.tracking_version })
             }
-            Mode::ChangeTracking => Self::ChangeTracking { tracking: tracked?, current: source.tracking_version },
-            Mode::Rowversion if source.read_only => {
-                return Err(problem::modes::rowversion_on_secondary());
+            Mode::Rowversion if self.source.read_only => Err(problem::modes::rowversion_on_secondary()),
+            Mode::Rowversion => {
+                let column = self.rowversion.ok_or_else(problem::modes::no_rowversion)?;
+                Ok(PlannedMode::RowVersion(column.clone()))
             }
-            Mode::Rowversion => Self::RowVersion(rowversion.ok_or_else(problem::modes::no_rowversion)?.clone()),
-            Mode::Timestamp if updated.or(inserted).is_none() => {
-                return Err(problem::modes::no_stamp());
-            }
-            Mode::Timestamp if let Some(why) = blind => {
-                return Err(problem::modes::late_commits(why, !source.read_only));
-            }
-            Mode::Timestamp => {
-                let columns = updated.into_iter().chain(inserted).cloned().collect();
-                Self::Timestamp(Stamps { columns, clock: settings.clock.unwrap_or_default() })
-            }
-            Mode::Append => Self::Append,
-        };
-        Ok((planned, why))
+            Mode::Timestamp => self.stamps().map(PlannedMode::Timestamp),
+            Mode::Append => Ok(PlannedMode::Append),
+        }
+    }
+
+    fn stamps(&self) -> Result<Stamps, Problem> {
+        let columns: Vec<_> = [self.update_stamp, self.insert_stamp].into_iter().flatten().cloned().collect();
+        if columns.is_empty() {
+            return Err(problem::modes::no_stamp());
+        }
+        if let Some(why) = self.why_late_commits_are_missed() {
+            return Err(problem::modes::late_commits(why, !self.source.read_only));
+        }
+        Ok(Stamps { columns, clock: self.settings.clock.unwrap_or_default() })
     }
 }
 
@@ -161,7 +221,7 @@ fn tracked(table: &Table, mapping: &TableMapping, source: &Database) -> Result<T
     let Some(tracking) = table.tracking else {
         return Err(problem::modes::not_tracked(&source.name, &table.name));
     };
-    // In a case-sensitive source, a key on `a` is none on `A`.
+    // The names are compared exactly, since a case-sensitive source can have both `a` and `A`.
     let key: Vec<_> = mapping.key_columns().map(|c| c.source.name.as_str()).collect();
     let is_primary_key = |columns: &[ColumnName]| {
         columns.len() == key.len() && columns.iter().all(|column| key.contains(&column.as_str()))
@@ -177,13 +237,17 @@ fn tracked(table: &Table, mapping: &TableMapping, source: &Database) -> Result<T
     }
 }
 
+fn update_stamp<'a>(table: &'a Table, settings: &Settings) -> Result<Option<&'a ColumnDef>, Problem> {
+    stamp(table, settings.updated_at.as_deref(), "UpdateDT")
+}
+
 /// A column that is the update stamp too says nothing about when a row was inserted.
 pub(super) fn insert_stamp<'a>(table: &'a Table, settings: &Settings) -> Result<Option<&'a ColumnDef>, Problem> {
-    let updated = stamp(table, settings.updated_at.as_deref(), "UpdateDT")?;
+    let updated = update_stamp(table, settings)?;
     Ok(stamp(table, settings.inserted_at.as_deref(), "InsertDT")?.filter(|&inserted| Some(inserted) != updated))
 }
 
-/// A stated name may come from a pattern, so a table that lacks it keeps the usual one.
+/// The stated name may come from an entry for many tables, so a table without that column falls back on the usual name.
 fn stamp<'a>(table: &'a Table, stated: Option<&str>, usual: &str) -> Result<Option<&'a ColumnDef>, Problem> {
     match stated.and_then(|name| table.stored_column(name)) {
         Some(column) if column.ty.is_moment() => Ok(Some(column)),

@@ -1,4 +1,4 @@
-//! A model of a target database, for the property tests. It takes the place of the server, and follows each [`Change`].
+//! A model of a target database, for the property tests. It stands in for the server, and follows each [`Change`].
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -74,8 +74,8 @@ impl Target {
         }
     }
 
-    /// Commits so many of a plan's transactions: first that of its changes, its record and its state, and then each build.
-    /// Fails if the plan has been overtaken.
+    /// Commits the first `transactions` of a plan. The first has its changes, its record and its state, and each
+    /// further one has a build. Fails if the record has changed since the plan was made.
     pub fn carry_out(&mut self, job: &Job, plan: &TablePlan, transactions: usize) -> Result<(), Stale> {
         if transactions == 0 {
             return Ok(());
@@ -166,9 +166,10 @@ impl Target {
         }
     }
 
-    /// A primary key keeps its columns from any change, and other indexes from a change of type.
-    fn assert_is_free(&mut self, table: &ObjectName, column: &ColumnName, objects: impl Fn(&Index) -> bool) {
-        let is_in_the_way = |index: &&Index| objects(index) && index.columns.contains(column);
+    /// Panics if an index for which `prevents_change` holds has the column. A primary key prevents any change of its
+    /// columns, and other indexes prevent a change of type.
+    fn assert_is_free(&mut self, table: &ObjectName, column: &ColumnName, prevents_change: impl Fn(&Index) -> bool) {
+        let is_in_the_way = |index: &&Index| prevents_change(index) && index.columns.contains(column);
         let index = self.table(table).indexes.iter().find(is_in_the_way);
         assert!(index.is_none(), "{index:?} has {column}");
     }
@@ -249,6 +250,7 @@ impl Target {
     }
 }
 
+/// Another source has changed the target's record since the plan was made.
 #[derive(Debug)]
 pub struct Stale;
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 const COLUMNS: [&str; 3] = ["A", "B", "C"];
-/// Some type holds all types of one family.
+/// For the types of one family, there is always a type that can hold the values of all.
 const FAMILIES: [&[SqlType]; 4] = [
     &[TinyInt, Int, BigInt, Decimal(9, 2), Decimal(12, 5), Money, SmallMoney],
     &[Char(Fixed(3)), Char(Var(2)), Char(Var(40)), NChar(Fixed(5)), NChar(Var(9)), Char(Max)],
@@ -27,10 +27,11 @@ const SETTINGS: [&[&str]; 6] = [
     &["", "indexes = 'source'"],
     &["", "", "expressions = { C = 'one' }", "expressions = { C = 'other' }"],
 ];
+/// Makes `carry_out` commit all transactions of a plan.
 const ALL: usize = usize::MAX;
 
-/// Has one of the keys, and each other column with a type of its family, or not at all. `A` and `B` are always there,
-/// since the settings name them.
+/// Makes a table with one of the `KEYS`, and with the `COLUMNS` in random types of their families. `C` may be missing.
+/// `A` and `B` are always there, since the settings name them.
 fn source_table(families: &[usize], rng: &mut Rng) -> Table {
     let mut table = Table { name: "dbo.T".parse().unwrap(), ..Table::default() };
     let key = *rng.choice(&KEYS).unwrap();
@@ -182,7 +183,7 @@ fn ends_in_one_shape(
 ) {
     for_seeds(|rng| {
         let families = COLUMNS.map(|_| rng.usize(..FAMILIES.len()));
-        // Another expression empties a column, which takes the user's word.
+        // The expressions are left out, since a new one empties a column, which the user would have to accept.
         let kept = settings(&SETTINGS[1..5], rng);
         let mut sources =
             || jobs(&format!("{kept}\n{}", settings(&SETTINGS[..1], rng))).map(|job| (job, table(&families, rng)));

@@ -1,4 +1,4 @@
-//! The part of a table's plan that concerns its target: its key, what it should look like, and what that would cost.
+//! The part of a table's plan that concerns its target: the key, the shape, and what the changes to that would lose.
 
 use itertools::Itertools;
 
@@ -8,8 +8,8 @@ use crate::{
     job::Settings,
     problem::{self, Hazard, Problem, Refusal},
     shape::{Actual, Diff, Neighbours, Shapes, Source, desired, diff, is_left_to_target, ordered_shapes},
-    sql::{ColumnName, Constants, ObjectName},
-    state::{Claim, HistoryRange, Layout, Renames, Shaping, SourceShape},
+    sql::{ColumnDef, ColumnName, Constants, ObjectName, TableMapping},
+    state::{Claim, ControlRow, HistoryRange, Layout, Renames, Shaping, SourceShape, State},
 };
 
 pub(super) struct TargetPlan {
@@ -25,6 +25,7 @@ pub(super) struct TargetPlan {
 }
 
 impl TargetPlan {
+    /// `table` is the source table, and `name` is the name of its target.
     pub fn new(
         request: &Request,
         table: &Table,
@@ -33,36 +34,27 @@ impl TargetPlan {
         neighbours: &Neighbours,
     ) -> Result<Self, Refusal> {
         let row = request.rows.find(&table.name);
-        let held = request.target.table(name);
+        let existing = request.target.table(name);
         let state = row.and_then(|row| row.state_of(name));
-        let mut earlier = state.map(|state| state.layout().clone());
-        let mut renames = Renames::default();
-        if let Some(layout) = &mut earlier {
-            renames = neighbours.renames_since(layout, held);
-            layout.follow(&renames);
-        }
+        let (earlier, mut renames) = follow_renames_of_others(state, neighbours, existing);
 
         let columns = table.columns.iter().filter(|c| !settings.excludes(&c.def.name)).collect_vec();
         let earlier_key = match earlier.as_ref().and_then(|layout| layout.source.as_ref()) {
-            Some(source) if held.is_some() => source.key.iter().map(ColumnName::from).collect(),
+            Some(source) if existing.is_some() => source.key.iter().map(ColumnName::from).collect(),
             _ => Vec::new(),
         };
-        let is_copied =
-            |c: &&&Column| !is_left_to_target(c, settings.target_name(&c.def.name), held, settings.creates());
-        let candidates = columns.iter().filter(is_copied).map(|c| &c.def).collect_vec();
+        let candidates = key_candidates(&columns, settings, existing);
         let try_plain_id = !request.without_plain_id.contains(&table.name);
         let (key, key_origin) = find_key(table, &candidates, settings.key.as_deref(), &earlier_key, try_plain_id)?;
 
         let source = Source { table, columns: &columns, key: &key };
-        let (source_shape, remarks) = source.shape(settings, earlier.as_ref(), held);
+        let (source_shape, remarks) = source.shape(settings, earlier.as_ref(), existing);
         let shapes = shapes(request, table, settings, neighbours, &source_shape);
         let desired = desired(settings, &source, &shapes)?;
 
-        // We add a table's control row just before we create the table.
-        let registered = row.and_then(|row| row.registered).filter(|_| earlier.is_some());
         let is_created = neighbours.have_created_it()
-            || held.is_none_or(|held| registered.zip(held.defined).is_some_and(|(row, table)| table >= row));
-        let of_another_target = row.and_then(|row| row.state.as_ref()).filter(|_| state.is_none());
+            || existing.is_none_or(|existing| state.is_some() && row.is_some_and(|row| is_created_for(row, existing)));
+        let of_another_target = if state.is_none() { row.and_then(|row| row.state.as_ref()) } else { None };
         let actual = Actual {
             catalog: request.target,
             name,
@@ -79,22 +71,50 @@ impl TargetPlan {
         diff.changes.remarks.extend(remarks);
         renames.then(&diff.changes.renames);
 
-        let computed = |c: &Column| Some((c.def.name.clone(), settings.expressions.get(&c.def.name)?.0.clone()));
-        diff.mapping.source = table.name.clone();
-        diff.mapping.filter =
-            settings.filter.as_ref().map(|filter| filter.0.clone()).filter(|text| !text.trim().is_empty());
-        diff.mapping.expressions = table.columns.iter().filter_map(computed).collect();
-        let shaping = Shaping::of(
-            settings,
-            &table.name,
-            diff.earlier.as_ref().map_or(&Shaping::default(), |layout| &layout.shaping),
-        );
+        add_source(&mut diff.mapping, table, settings);
+        let no_shaping = Shaping::default();
+        let earlier_shaping = diff.earlier.as_ref().map_or(&no_shaping, |layout| &layout.shaping);
+        let shaping = Shaping::of(settings, &table.name, earlier_shaping);
         let hazards = hazards(request, table, settings, neighbours, &diff);
         diff.changes.hazards.extend(hazards);
         Ok(Self { diff, shaping, source_shape, shapes_of_job: shapes.of_job, renames, key_origin, is_created })
     }
 }
 
+/// Returns the last run's layout under the names that other jobs or databases have given its columns since, together
+/// with those renames.
+fn follow_renames_of_others(
+    state: Option<&State>,
+    neighbours: &Neighbours,
+    target: Option<&Table>,
+) -> (Option<Layout>, Renames) {
+    let Some(state) = state else { return (None, Renames::default()) };
+    let mut layout = state.layout().clone();
+    let renames = neighbours.renames_since(&layout, target);
+    layout.follow(&renames);
+    (Some(layout), renames)
+}
+
+/// Lists the columns that can be part of the key, which are those whose values the job writes to the target.
+fn key_candidates<'a>(columns: &[&'a Column], settings: &Settings, target: Option<&Table>) -> Vec<&'a ColumnDef> {
+    let is_copied = |c: &&Column| !is_left_to_target(c, settings.target_name(&c.def.name), target, settings.creates());
+    columns.iter().copied().filter(is_copied).map(|c| &c.def).collect()
+}
+
+/// We add a control row just before we create its target, so a target that is older than the row is not ours.
+fn is_created_for(row: &ControlRow, target: &Table) -> bool {
+    row.registered.zip(target.defined).is_some_and(|(registered, defined)| defined >= registered)
+}
+
+/// Gives a mapping what concerns only the source: the table's name, its `where` and its expressions.
+fn add_source(mapping: &mut TableMapping, table: &Table, settings: &Settings) {
+    let computed = |c: &Column| Some((c.def.name.clone(), settings.expressions.get(&c.def.name)?.0.clone()));
+    mapping.source = table.name.clone();
+    mapping.filter = settings.filter.as_ref().map(|filter| filter.0.clone()).filter(|text| !text.trim().is_empty());
+    mapping.expressions = table.columns.iter().filter_map(computed).collect();
+}
+
+/// Gathers the shapes of all sources that write the target.
 fn shapes(request: &Request, table: &Table, settings: &Settings, neighbours: &Neighbours, own: &SourceShape) -> Shapes {
     let has_many_databases = neighbours.has_many_databases();
     let others = if has_many_databases { (request.shape_holders)(&table.name) } else { Vec::new() };
@@ -125,12 +145,8 @@ fn hazards(
     let mut hazards = Vec::new();
     let last_run = request.rows.find(&source.name).and_then(|row| row.state.as_ref());
     if let Some(state) = last_run {
-        hazards.extend(broken_history(
-            request,
-            state.layout(),
-            &mapping.target,
-            settings.history_of(&source.name).as_ref(),
-        ));
+        let history = settings.history_of(&source.name);
+        hazards.extend(broken_history(request, state.layout(), &mapping.target, history.as_ref()));
     }
     if let Some(earlier) = &diff.earlier {
         let now = Shaping::of(settings, &source.name, &earlier.shaping);
@@ -154,8 +170,8 @@ pub(super) fn refuse_constants(
 ) -> Result<(), Problem> {
     let Some(target) = target else { return Ok(()) };
     neighbours.refuse_missing_constant(target)?;
-    let earlier = neighbours.own_claim().into_iter().flat_map(|claim| claim.constants.keys());
-    let lost = earlier.filter(|name| !stated.constants.contains_key(name));
+    let Some(claim) = neighbours.own_claim() else { return Ok(()) };
+    let lost = claim.constants.keys().filter(|name| !stated.constants.contains_key(name));
     match lost.filter_map(|name| target.column(name)).find(|c| !c.def.nullable && !c.has_default) {
         Some(column) => Err(problem::sharing::constant_lost(&column.def.name)),
         None => Ok(()),
@@ -174,14 +190,18 @@ fn changed_constants(claim: &Claim, settings: &Settings) -> Option<Hazard> {
     has_changed.then(|| Hazard::ConstantsChanged { earlier: Shaping::list(&claim.constants), now: Shaping::list(&now) })
 }
 
-/// Finds what keeps a history from going on. A table that the user has renamed has taken its property along.
+/// Finds what keeps a history from going on. If the user has renamed the history table, that table still has our
+/// property, and the history goes on under its new name.
 fn broken_history(
     request: &Request,
     stored: &Layout,
     target: &ObjectName,
     history: Option<&ObjectName>,
 ) -> Option<Hazard> {
-    let earlier = stored.shaping.history().filter(|_| matches!(stored.history_range, HistoryRange::Kept { .. }))?;
+    if !matches!(stored.history_range, HistoryRange::Kept { .. }) {
+        return None;
+    }
+    let earlier = stored.shaping.history()?;
     let exists = |name: &ObjectName| request.target.table(name).is_some();
     let is_claimed = |name: &ObjectName| request.target.table(name).is_some_and(|table| !table.properties.is_empty());
     let earlier_target: ObjectName = stored.target.parse().ok()?;

@@ -157,7 +157,7 @@ fn column_changes() {
 fn parents_come_first_within_their_group() {
     let tables = || ["A", "B", "C"].map(|name| table(name, "ID int key")).to_vec();
     let later_group = "[[table]]\nname = 'C'\ngroup = 1";
-    // Each pair of the last column is a table, and one whose deletes go before its own.
+    // In `deletes`, each pair of letters is a table and then a child whose deletes have to come first.
     for (in_source, in_target, settings, copies, deletes) in [
         (&[][..], &[][..], "", "ABC", ""),
         (&[("A", "C")], &[], "", "BCA", "CA"),

@@ -1,5 +1,5 @@
-//! A table name in the job file that has never matched is likely misspelt. Whatever its entry or its `except` was to
-//! withhold would then get out, so the tables that it may be meant for wait until the name is put right.
+//! A table name in the job file that has never matched is likely misspelt. The data that its entry or `except` was
+//! meant to withhold would then be copied. So the tables that the name may be meant for wait until it is corrected.
 
 use super::TablePlan;
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 pub enum Unmatched {
     Entry {
         name: Pattern,
-        /// It has a setting that keeps columns, values or rows from being copied.
+        /// The entry has a setting that keeps columns, values or rows from being copied.
         withholds: bool,
     },
     Except(Pattern),
@@ -32,8 +32,8 @@ impl Unmatched {
         name
     }
 
-    /// Says why a table has to wait, if it does. `state` is that of its present target.
-    pub(super) fn holds(
+    /// Says why a table has to wait for this name to be corrected, if it does. `state` is that of its present target.
+    pub(super) fn holds_back(
         &self,
         plan: &TablePlan,
         rows: &ControlRows,
@@ -53,14 +53,14 @@ impl Unmatched {
     }
 }
 
-/// Says whether a table that was copied before would now be written differently, as it is when it has lost its entry.
+/// Says whether a table that was copied before would now be written differently, as happens when it loses its entry.
 fn has_other_settings(plan: &TablePlan, rows: &ControlRows) -> bool {
-    let Some(row) =
-        rows.find(&plan.source.name).filter(|row| row.state.as_ref().is_some_and(|state| !state.is_adopted()))
-    else {
+    let Some(row) = rows.find(&plan.source.name) else { return false };
+    if row.state.as_ref().is_none_or(State::is_adopted) {
         return false;
-    };
-    let Some((state, earlier)) = row.state_of(&plan.mapping().target).zip(plan.earlier.as_ref()) else { return true };
+    }
+    // The row has a state, so if that is not the state of this target, the table has got another target.
+    let (Some(state), Some(earlier)) = (row.state_of(&plan.mapping().target), &plan.earlier) else { return true };
     let now = plan.layout(HistoryRange::Unknown);
     let key = |source: Option<&SourceTable>| source.map(|table| table.key.clone());
     state.rules().deletes != plan.settings.deletes.unwrap_or_default()

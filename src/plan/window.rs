@@ -1,4 +1,4 @@
-//! The rows that changed since a position, as conditions on their stamps or rowversion.
+//! The rows that changed since a watermark, as conditions on their stamps or rowversion.
 
 use chrono::{DateTime, DurationRound, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
 use itertools::Itertools;
@@ -32,6 +32,7 @@ impl Age {
     }
 }
 
+/// The start of a window.
 #[derive(Debug, Clone)]
 pub enum Bounds {
     RowVersion {
@@ -43,7 +44,7 @@ pub enum Bounds {
         stamps: Stamps,
         from: DateTime<Utc>,
         offset: i32,
-        /// This is the offset of the stamps' zone, whose days a `datetimeoffset` may count.
+        /// The offset of the stamps' time zone. A `datetimeoffset` that stands for a day may hold that zone's midnight.
         zone_offset: i32,
     },
 }
@@ -78,36 +79,37 @@ impl Bounds {
         }
     }
 
-    /// The rows in the window, for one scan. It has no end: a row is read as it is by then.
+    /// Selects the rows in the window, for one scan. A window has no end, so it includes changes made during the run.
     pub fn rows(&self) -> Selection {
         let mut params = Params::default();
         let condition = self.since(TimeDelta::zero(), &mut params).join(" OR ");
         Selection { condition: Some(condition), params, ..Selection::default() }
     }
 
-    /// The same rows as one read for each stamp, none of them twice. An `OR` over two columns
-    /// would keep the server from using an index on either.
+    /// Selects the rows in the window with one read for each stamp, and no row twice. An `OR` over two columns would
+    /// keep the server from using an index on either.
     pub fn rows_by_stamp(&self) -> Vec<Selection> {
         let mut params = Params::default();
         let tests = self.since(TimeDelta::zero(), &mut params);
+        let mut reads = Vec::new();
         // The update stamp is read last, so a row that is restamped meanwhile moves into that read.
-        let later_reads = |i: usize| self.stamps().iter().zip(&tests).take(i);
-        let outside =
-            |(column, test): (&ColumnDef, &String)| format!(" AND ({} IS NULL OR NOT ({test}))", column.in_read());
-        let condition = |i: usize| tests[i].clone() + &later_reads(i).map(outside).join("");
-        (0..tests.len())
-            .rev()
-            .map(|i| Selection {
-                condition: Some(condition(i)),
-                indexed: Some(tests[i].clone()),
+        for (i, test) in tests.iter().enumerate().rev() {
+            let mut condition = test.clone();
+            for (column, later_test) in self.stamps().iter().zip(&tests[..i]) {
+                condition += &format!(" AND ({} IS NULL OR NOT ({later_test}))", column.in_read());
+            }
+            reads.push(Selection {
+                condition: Some(condition),
+                indexed: Some(test.clone()),
                 params: params.clone(),
                 ..Selection::default()
-            })
-            .collect()
+            });
+        }
+        reads
     }
 
-    /// Returns the part of the window from the start of the last run on. The rest is the overlap, which that run has read.
-    /// This only chooses how a row is looked at, so a wrong guess of the stamps' clock loses none.
+    /// Returns the part of the window from the start of the last run on. The rest is the overlap, which that run has
+    /// read. Both parts are still read, so a wrong guess of the stamps' clock loses no row.
     pub fn without_overlap(&self, watermark: &Watermark) -> Option<Self> {
         let Self::Time { stamps, from, zone_offset, .. } = self else { return None };
         let fresh =
@@ -121,7 +123,7 @@ impl Bounds {
         rows.and(&format!("CASE WHEN {tests} THEN 1 ELSE 0 END = {}", u8::from(is_inside)))
     }
 
-    /// Every row, tagged with its [`Age`].
+    /// Selects every row, tagged with its [`Age`].
     pub fn ages(&self) -> Selection {
         let mut params = Params::default();
         let mut when =
@@ -140,33 +142,43 @@ impl Bounds {
         }
     }
 
-    /// For each stamp, the condition that it lies in the window or up to `margin` before it.
+    /// Returns for each stamp the condition that it lies in the window, or up to `margin` before the window.
     fn since(&self, margin: TimeDelta, params: &mut Params) -> Vec<String> {
-        let bound = |column: &ColumnDef, params: &mut Params| match self {
-            Self::RowVersion { from, .. } => format!("CAST({} AS binary(8))", params.bind(*from)),
-            Self::Time { stamps, from, offset, .. } => {
-                // Under `auto` even these are widened: GETDATE() stored in one is local time marked as UTC.
-                let is_instant = matches!(column.ty, SqlType::DateTimeOffset(_)) && stamps.clock != Clock::Auto;
-                let wall = from.naive_utc() - margin + TimeDelta::seconds(if is_instant { 0 } else { *offset }.into());
-                params.bind_moment(wall.duration_trunc(tick(&column.ty)).unwrap_or(wall), &column.ty)
-            }
-        };
         let mut conditions = Vec::new();
         for column in self.stamps() {
-            let mut tests = vec![format!("{} >= {}", column.in_read(), bound(column, params))];
-            for midnight in self.midnights(column).into_iter().filter(|_| margin.is_zero()) {
-                tests.push(format!("{} = {}", column.in_read(), params.bind_moment(midnight, &column.ty)));
+            let mut tests = vec![format!("{} >= {}", column.in_read(), self.lowest_value(column, margin, params))];
+            if margin.is_zero() {
+                for midnight in self.midnights(column) {
+                    tests.push(format!("{} = {}", column.in_read(), params.bind_moment(midnight, &column.ty)));
+                }
             }
             conditions.push(if tests.len() == 1 { tests.remove(0) } else { format!("({})", tests.join(" OR ")) });
         }
         conditions
     }
 
-    /// Some applications stamp a row with its day alone. If one changes a row in the window, the stamp is the midnight
-    /// before the window's start, or a later one. A `datetimeoffset` is compared as an instant, and may hold either midnight.
+    /// Binds the lowest value that a stamp has in the window, or `margin` before the window, and returns its SQL.
+    fn lowest_value(&self, column: &ColumnDef, margin: TimeDelta, params: &mut Params) -> String {
+        match self {
+            Self::RowVersion { from, .. } => format!("CAST({} AS binary(8))", params.bind(*from)),
+            Self::Time { stamps, from, offset, .. } => {
+                // Under `auto` the offset applies even to a `datetimeoffset`, since GETDATE() that is stored in one
+                // is local time marked as UTC.
+                let is_instant = matches!(column.ty, SqlType::DateTimeOffset(_)) && stamps.clock != Clock::Auto;
+                let offset = if is_instant { 0 } else { *offset };
+                let wall_time = from.naive_utc() - margin + TimeDelta::seconds(offset.into());
+                params.bind_moment(wall_time.duration_trunc(tick(&column.ty)).unwrap_or(wall_time), &column.ty)
+            }
+        }
+    }
+
+    /// Some applications stamp a row with its day alone. A change in the window then has the midnight before the
+    /// window's start as its stamp, or a later midnight. A `datetimeoffset` is compared as an instant, and may hold
+    /// either a midnight marked as UTC or that of its zone.
     fn midnights(&self, column: &ColumnDef) -> Vec<NaiveDateTime> {
         let &Self::Time { from, offset, zone_offset, .. } = self else { return Vec::new() };
-        let [offset, zone_offset] = [offset, zone_offset].map(|seconds| TimeDelta::seconds(seconds.into()));
+        let offset = TimeDelta::seconds(offset.into());
+        let zone_offset = TimeDelta::seconds(zone_offset.into());
         let day = |offset: TimeDelta| (from + offset).date_naive().and_time(NaiveTime::MIN);
         match column.ty {
             SqlType::Date => Vec::new(),
@@ -185,7 +197,7 @@ impl std::fmt::Display for Bounds {
     }
 }
 
-/// A step that the type holds exactly. `GETDATE()` rounds to 1/300 s whatever it is stored in.
+/// Returns a step of time that the type holds exactly. `GETDATE()` rounds to 1/300 s whatever it is stored in.
 pub(super) fn tick(ty: &SqlType) -> TimeDelta {
     match ty {
         SqlType::Date => TimeDelta::days(1),

@@ -16,7 +16,7 @@ pub struct DeleteRules<'a> {
 }
 
 impl DeleteRules<'_> {
-    /// Says whether the target's rows may be somebody else's, with no word from the user on deleting them.
+    /// Says whether the target's rows may be somebody else's, and the job file does not say what `deletes` should do.
     pub fn may_hold_foreign_rows(&self) -> bool {
         self.inherited && self.settings.deletes.is_none()
     }
@@ -37,14 +37,17 @@ impl DeleteRules<'_> {
         self.settings.max_delete.unwrap_or_default()
     }
 
+    /// Fails if deleting `rows` out of `of_rows` is more than `max_delete` allows.
     pub fn allow_share(&self, rows: u64, of_rows: u64) -> Result<(), Problem> {
-        match self.limit() {
-            limit if limit.allows(rows, of_rows) => Ok(()),
-            limit => Err(problem::deletes::mass_delete(self.table, rows, of_rows, limit)),
+        let limit = self.limit();
+        if limit.allows(rows, of_rows) {
+            Ok(())
+        } else {
+            Err(problem::deletes::mass_delete(self.table, rows, of_rows, limit))
         }
     }
 
-    /// Says why a run would refuse so many deletes, if it would.
+    /// Says why a run would refuse this many deletes, if it would.
     pub fn refusal(&self, rows: u64, of_rows: u64) -> Option<Problem> {
         self.allow_any(rows, &[]).and(self.allow_share(rows, of_rows)).err()
     }

@@ -14,8 +14,7 @@ use crate::{
 pub fn refuse_renamed_column(table: &Table, settings: &Settings, earlier: &SourceTable) -> Result<(), Problem> {
     let (excluded, copied): (Vec<_>, Vec<_>) = table.columns.iter().partition(|c| settings.excludes(&c.def.name));
     let is_new = |name: &ColumnName| !earlier.read.keys().chain(earlier.excluded.keys()).any(|known| name == known);
-    // A view numbers its columns anew when it is altered.
-    let ids_hold = table.id == earlier.object_id && !table.is_view;
+    let ids_hold = has_same_column_ids(table, earlier);
     for (name, &id) in earlier.excluded.iter().filter(|(name, _)| settings.excludes(name)) {
         let suspects = match table.columns.iter().find(|c| ids_hold && c.id == id) {
             Some(same) if settings.excludes(&same.def.name) => continue,
@@ -31,12 +30,19 @@ pub fn refuse_renamed_column(table: &Table, settings: &Settings, earlier: &Sourc
     Ok(())
 }
 
-/// Fails if a column that has an expression has got another name in the source, under which it would be copied in plain.
+/// Says whether each column still has the id that it had in the last run. An altered view numbers its columns anew.
+fn has_same_column_ids(table: &Table, earlier: &SourceTable) -> bool {
+    table.id == earlier.object_id && !table.is_view
+}
+
+/// Fails if a column that has an expression was renamed in the source, and would be copied as it is under its new name.
 pub fn refuse_renamed_mask(table: &Table, settings: &Settings, earlier: &SourceTable) -> Result<(), Problem> {
+    if !has_same_column_ids(table, earlier) {
+        return Ok(());
+    }
     let is_withheld = |name: &str| settings.excludes(name) || settings.expressions.get(name).is_some();
     let masked = earlier.read.iter().filter(|(name, _)| settings.expressions.get(name).is_some());
-    // A view numbers its columns anew when it is altered.
-    for (name, &id) in masked.filter(|_| table.id == earlier.object_id && !table.is_view) {
+    for (name, &id) in masked {
         let same = table.columns.iter().find(|c| c.id == id && !c.is_added_by_expression());
         if let Some(renamed) = same.filter(|c| !is_withheld(&c.def.name)) {
             return Err(problem::columns::masked_column_renamed(name, &renamed.def.name));
@@ -49,25 +55,23 @@ pub fn refuse_renamed_mask(table: &Table, settings: &Settings, earlier: &SourceT
 pub fn withheld_before_renaming(table: &Table, settings: &Settings, job: &Job, rows: &ControlRows) -> Option<Hazard> {
     rows.iter().filter(|row| !row.name.same_as(&table.name)).find_map(|former| {
         let layout = former.state.as_ref()?.layout();
-        let source = layout
-            .source
-            .as_ref()
-            .filter(|source| source.object_id == table.id || source.earlier_objects.contains(&table.id))?;
+        let source = layout.source.as_ref()?;
+        let is_same_object = source.object_id == table.id;
+        if !is_same_object && !source.earlier_objects.contains(&table.id) {
+            return None;
+        }
         let was_withheld = |c: &Column| {
-            let is_it =
-                |(name, &id): (&String, &i64)| c.def.name == *name || source.object_id == table.id && id == c.id;
-            source.excluded.iter().any(is_it)
-                || source.read.iter().filter(|(name, _)| layout.shaping.expression(name).is_some()).any(is_it)
+            let is_same_column = |(name, &id): (&String, &i64)| c.def.name == *name || is_same_object && id == c.id;
+            let mut masked = source.read.iter().filter(|(name, _)| layout.shaping.expression(name).is_some());
+            source.excluded.iter().any(is_same_column) || masked.any(is_same_column)
         };
         let is_plain = |c: &Column| !settings.excludes(&c.def.name) && settings.expressions.get(&c.def.name).is_none();
-        let columns = table
-            .columns
-            .iter()
-            .filter(|c| is_plain(c) && was_withheld(c))
-            .map(|c| format!("the column {}", c.def.name));
-        let loses_filter =
-            settings.filter.is_none() && job.settings_of(&former.name).is_some_and(|theirs| theirs.filter.is_some());
-        let withheld = columns.chain(loses_filter.then(|| "the rows that `where` leaves out".to_owned())).join(" and ");
+        let let_out = table.columns.iter().filter(|c| is_plain(c) && was_withheld(c));
+        let mut withheld = let_out.map(|c| format!("the column {}", c.def.name)).collect_vec();
+        if settings.filter.is_none() && job.settings_of(&former.name).is_some_and(|theirs| theirs.filter.is_some()) {
+            withheld.push("the rows that `where` leaves out".to_owned());
+        }
+        let withheld = withheld.join(" and ");
         (!withheld.is_empty()).then(|| Hazard::TableRenamed { former: former.name.clone(), withheld })
     })
 }
@@ -86,44 +90,45 @@ pub fn moved_masks(earlier: &Shaping, now: &Shaping, mapping: &TableMapping) -> 
     hazards
 }
 
-/// Finds the expressions that would add a column whose name is one slip away from that of a column which they read, and
-/// which is copied in plain. `held` is the target: once that has the new column, the user has accepted it.
+/// Finds the expressions that were probably meant to mask a column, and would add a new one instead. Such an expression
+/// reads a column that is copied as it is, and has a name that is one typo away from that column's name. If the target
+/// has the new column already, the user has accepted it.
 pub fn misspelt_masks(
     source: &Table,
     settings: &Settings,
     mapping: &TableMapping,
-    held: Option<&Table>,
+    target: Option<&Table>,
 ) -> Vec<Hazard> {
     let has_expression = |column: &str| settings.expressions.get(column).is_some();
     let mut hazards = Vec::new();
     for (name, expression) in settings.expressions.iter() {
         let is_added = source.column(name).is_some_and(Column::is_added_by_expression);
-        if !is_added || held.is_some_and(|held| held.column(settings.target_name(name)).is_some()) {
+        if !is_added || target.is_some_and(|target| target.column(settings.target_name(name)).is_some()) {
             continue;
         }
         let read = names_in_plain_query(&expression.0).unwrap_or_default();
         let plain = mapping.columns.iter().map(|c| &c.source.name).filter(|column| !has_expression(column));
-        let meant = plain.filter(|column| read.contains(&column.to_lowercase()) && is_a_slip_for(name, column));
+        let meant = plain.filter(|column| read.contains(&column.to_lowercase()) && is_typo_of(name, column));
         hazards.extend(meant.map(|column| Hazard::MaskMisspelt { column: column.clone(), name: name.clone() }));
     }
     hazards
 }
 
-/// Short names are all close to each other, and a number at the end, as in Email2, is no slip.
-fn is_a_slip_for(typed: &str, name: &str) -> bool {
+/// Short names do not count, since all are close to each other. Nor does a number at the end, as in `Email2`.
+fn is_typo_of(typed: &str, name: &str) -> bool {
     let typed = typed.to_lowercase();
     let name = name.to_lowercase();
     let stem = |text: &str| text.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
     name.chars().count() >= 3 && stem(&typed) != stem(&name) && strsim::damerau_levenshtein(&typed, &name) == 1
 }
 
-/// Says whether a table that lacks the column `name` would copy one that is much like it, as `EmailAddress` is like `Email`.
-/// `theirs` are the columns of the same table in a database that has `name`.
+/// Says whether a table that lacks the excluded column `name` would copy one that is much like it, as `EmailAddress` is
+/// like `Email`. `theirs` are the columns of the same table in a database that has `name`.
 pub fn may_have_under_another_name(table: &Table, settings: &Settings, name: &str, theirs: &[ColumnName]) -> bool {
     let is_alike = |own: &str| {
         let own = own.to_lowercase();
         let name = name.to_lowercase();
-        own.len().min(name.len()) >= 3 && (own.contains(&name) || name.contains(&own) || is_a_slip_for(&own, &name))
+        own.len().min(name.len()) >= 3 && (own.contains(&name) || name.contains(&own) || is_typo_of(&own, &name))
     };
     let mut only_here = table.columns.iter().map(|c| &c.def.name).filter(|own| !theirs.contains(own));
     settings.excludes(name) && only_here.any(|own| is_alike(own) && !settings.excludes(own))

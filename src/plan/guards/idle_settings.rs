@@ -8,10 +8,10 @@ use crate::{
     sql::ColumnName,
 };
 
-/// `stated` is one entry, and each of its `tables` comes with all of its settings. Other databases of the job have the columns `elsewhere`
-/// in tables of this entry.
+/// `stated` has the settings of one entry, and each of the entry's `tables` comes with the settings from all entries.
+/// `elsewhere` are the columns that other databases of the job have in this entry's tables.
 pub fn refuse(stated: &Settings, tables: &[(&Table, &Settings)], elsewhere: &[&ColumnName]) -> Result<(), Problem> {
-    // The other databases have been asked for each spelling, and only for those of the tables that were refused.
+    // Names are compared exactly, since the other databases were asked about each spelling that a refused table has.
     let is_elsewhere = |name: &ColumnName| elsewhere.iter().any(|other| other.as_str() == name.as_str());
     let mut named = stated.named_columns().filter(|(_, name)| !is_elsewhere(name));
     if let Some((setting, name)) = named.find(|(_, name)| tables.iter().all(|(table, _)| table.column(name).is_none()))
@@ -20,20 +20,16 @@ pub fn refuse(stated: &Settings, tables: &[(&Table, &Settings)], elsewhere: &[&C
         return Err(problem::names::no_such_column(setting, name, &hint));
     }
 
-    let any = |test: fn(&Settings) -> bool| tables.iter().any(|(_, settings)| test(settings));
-    let tails = any(|settings| settings.mode == Some(Mode::Tail));
-    let needs = [
-        (
-            "deleted_column",
-            stated.deleted_column.is_some(),
-            any(|s| s.deletes == Some(Deletes::Mark)),
-            "deletes = \"mark\"",
-        ),
-        ("tail", stated.tail.is_some(), tails, "mode = \"tail\""),
-        ("tail_column", stated.tail_column.is_some(), tails, "mode = \"tail\""),
-    ];
-    match needs.iter().find(|(_, is_stated, applies, _)| *is_stated && !applies) {
-        Some((setting, .., needed)) => Err(problem::names::idle_setting(setting, needed)),
-        None => Ok(()),
+    let marks_rows = tables.iter().any(|(_, settings)| settings.deletes == Some(Deletes::Mark));
+    if stated.deleted_column.is_some() && !marks_rows {
+        return Err(problem::names::idle_setting("deleted_column", "deletes = \"mark\""));
     }
+    let has_mode_tail = tables.iter().any(|(_, settings)| settings.mode == Some(Mode::Tail));
+    if stated.tail.is_some() && !has_mode_tail {
+        return Err(problem::names::idle_setting("tail", "mode = \"tail\""));
+    }
+    if stated.tail_column.is_some() && !has_mode_tail {
+        return Err(problem::names::idle_setting("tail_column", "mode = \"tail\""));
+    }
+    Ok(())
 }

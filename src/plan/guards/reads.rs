@@ -51,11 +51,13 @@ pub fn refuse_hidden_data(
         return Err(problem::source::policies_hidden(AsSeen::Setting));
     }
     refuse_masks_and_filters(Side::Source, source, copied.iter().map(|c| &c.def.name))?;
-    if let Some(table) = source.is_view.then(|| catalog.table_that_hides_data()).flatten() {
+    if source.is_view
+        && let Some(table) = catalog.table_that_hides_data()
+    {
         return Err(problem::source::may_read_hidden_data(&table.name, "view", AsSeen::Setting));
     }
-    let in_target = copied.iter().map(|c| settings.target_name(&c.def.name));
-    target.map_or(Ok(()), |target| refuse_masks_and_filters(Side::Target, target, in_target))
+    let Some(target) = target else { return Ok(()) };
+    refuse_masks_and_filters(Side::Target, target, copied.iter().map(|c| settings.target_name(&c.def.name)))
 }
 
 fn refuse_masks_and_filters<'a>(
