@@ -5,13 +5,13 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 
 use crate::{
-    control::{Alters, Publication, Readiness, RecordWrite, RunLog, TargetLock},
+    control::{Alters, Publication, Published, Readiness, RecordWrite, RunLog, TargetLock},
     plan::{Standing, TablePlan},
     problem::{self, Hazard, Unaccepted},
     report::Status,
     server::{Activity, retrying},
     sql::Statement,
-    state::HistoryRange,
+    state::{HistoryRange, State},
     steps::{Fallbacks, KeysToCheck, Reconciliation, Run, TableProgress, reconcile, retry},
     survey::{self, Admission, Consent},
 };
@@ -27,49 +27,60 @@ pub(super) async fn admit_all(run: &Run) -> Result<Vec<Option<TableProgress>>> {
         match &table.standing {
             Standing::SwitchedOff => {}
             Standing::Refused(why) | Standing::Gone(why) => retry::refuse(run, i, why),
-            Standing::Runnable(plan) => match Activity::begin("check the guards")
-                .on_table(&table.name)
-                .during(admit(run, i, plan, expired))
-                .await
-            {
-                Ok(progress) => admitted.push((i, progress)),
-                Err(error) => retry::fail(run, i, retry::blame_others(run, i, error).await)?,
-            },
+            Standing::Runnable(plan) => {
+                let activity = Activity::begin("check the guards").on_table(&table.name);
+                match activity.during(admit(run, i, plan, expired)).await {
+                    Ok(progress) => admitted.push((i, progress)),
+                    Err(error) => retry::fail(run, i, retry::blame_others(run, i, error).await)?,
+                }
+            }
         }
     }
     if run.signals_readiness {
         retrying(retries, "initialize", || release_unused_signals(run)).await?;
+        hold_signals(run, &admitted).await?;
     }
-    let holding = admitted
-        .iter()
-        .filter(|(i, progress)| run.signals_readiness && holds_signal_now(run, *i, progress))
-        .collect_vec();
-    for tables in holding.chunks(300) {
-        let statements = [reconcile::register(run, tables.iter().map(|(i, progress)| (*i, &progress.state)))];
-        retrying(retries, "initialize", || execute(run, &statements)).await?;
-    }
+    set_destinations(run, &admitted).await?;
 
-    // The foreign keys name their columns.
-    let has_renamed =
-        admitted.iter().any(|&(i, _)| has_foreign_keys(run.plan(i)) && !run.plan(i).changes.renames.is_empty());
-    let renamed = if has_renamed {
-        Some(retrying(retries, "initialize", || run.survey.read_target_again(&run.servers.target)).await?)
-    } else {
-        None
-    };
-    let foreign_keys = &renamed.as_ref().unwrap_or(&run.survey.target).foreign_keys;
     let mut all = run.tables.iter().map(|_| None).collect_vec();
     for (i, progress) in admitted {
-        let mut to = run.plan(i).destination.in_load(run.load.id).among(foreign_keys);
-        to.may_hold_foreign_rows = run.plan(i).delete_rules(progress.state.is_inherited()).may_hold_foreign_rows();
-        run.tables[i].admit(&progress.state, to);
         all[i] = Some(progress);
     }
     Ok(all)
 }
 
-/// A table gets its place in `LoadReady` together with its state. But one that joins a shared target needs it at once, or
-/// another job could move the signal past this load before the table has had its turn.
+/// Gives each admitted table the destination to which its workers write.
+async fn set_destinations(run: &Run, admitted: &[(usize, TableProgress)]) -> Result<()> {
+    // The foreign keys name their columns, so they are read again if any of their tables has had a column renamed.
+    let has_renamed =
+        admitted.iter().any(|&(i, _)| has_foreign_keys(run.plan(i)) && !run.plan(i).changes.renames.is_empty());
+    let renamed = if has_renamed {
+        Some(retrying(run.limits.retries, "initialize", || run.survey.read_target_again(&run.servers.target)).await?)
+    } else {
+        None
+    };
+    let foreign_keys = &renamed.as_ref().unwrap_or(&run.survey.target).foreign_keys;
+    for (i, TableProgress { state, .. }) in admitted {
+        let plan = run.plan(*i);
+        let mut destination = plan.destination.in_load(run.load.id).among(foreign_keys);
+        destination.may_hold_foreign_rows = plan.delete_rules(state.is_inherited()).may_hold_foreign_rows();
+        run.tables[*i].admit(state, destination);
+    }
+    Ok(())
+}
+
+/// Gives tables their places in `LoadReady`, which keep the signal below this load until they are copied.
+async fn hold_signals(run: &Run, admitted: &[(usize, TableProgress)]) -> Result<()> {
+    let holding = admitted.iter().filter(|(i, progress)| holds_signal_now(run, *i, progress)).collect_vec();
+    for tables in holding.chunks(300) {
+        let statements = [reconcile::register(run, tables.iter().map(|(i, progress)| (*i, &progress.state)))];
+        retrying(run.limits.retries, "initialize", || execute(run, &statements)).await?;
+    }
+    Ok(())
+}
+
+/// A table whose target is altered in its first turn gets its place in `LoadReady` then, together with its state. But a
+/// table that joins a shared target needs its place at once, or another job could move the signal past this load first.
 fn holds_signal_now(run: &Run, table: usize, progress: &TableProgress) -> bool {
     let plan = run.plan(table);
     let had_loads = plan.earlier.as_ref().is_some_and(|layout| layout.shaping.any_load_column().is_some());
@@ -79,7 +90,8 @@ fn holds_signal_now(run: &Run, table: usize, progress: &TableProgress) -> bool {
     progress.reconciliation.is_none() || plan.is_shared() && is_new_here
 }
 
-/// A table may be refused after it has taken its place in `LoadReady`, and before it has written a row.
+/// Frees the places in `LoadReady` of the tables that were refused before they ever stored a state. Such a table may
+/// have taken its place, but has written no row.
 async fn release_unused_signals(run: &Run) -> Result<()> {
     let failed =
         run.survey.plan.tables.iter().zip(&run.tables).filter(|(_, table)| table.tally().status == Status::Failed);
@@ -87,7 +99,7 @@ async fn release_unused_signals(run: &Run) -> Result<()> {
     let unused = rows.filter(|row| row.state.is_none() && row.damage.is_none() && row.reload.is_none());
     let ids = unused.map(|row| row.id).collect_vec();
     let release = Readiness(&run.survey.control).release_rows(&run.survey.target, &ids);
-    execute(run, &Vec::from_iter(release)).await
+    execute(run, release.as_slice()).await
 }
 
 async fn execute(run: &Run, statements: &[Statement]) -> Result<()> {
@@ -101,33 +113,22 @@ async fn execute(run: &Run, statements: &[Statement]) -> Result<()> {
 async fn last_expired_load(run: &Run) -> Result<Option<i64>> {
     let history_ranges = run.survey.plan.runnable().filter_map(|(_, plan)| Some(&plan.earlier.as_ref()?.history_range));
     let oldest = history_ranges.filter_map(HistoryRange::first_load).min();
-    let Some((retention, known)) = run.limits.history_retention.zip(oldest) else { return Ok(None) };
-    RunLog(&run.survey.control).last_load_before(&run.servers.target, retention, known, &run.load).await.map(Some)
+    let (Some(retention), Some(oldest)) = (run.limits.history_retention, oldest) else { return Ok(None) };
+    RunLog(&run.survey.control).last_load_before(&run.servers.target, retention, oldest, &run.load).await.map(Some)
 }
 
+/// Takes one table through its guards, and stores the state with which it begins.
 async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> Result<TableProgress> {
-    let table = run.planned(i);
     let survey = &run.survey;
-    let retries = run.limits.retries;
-    if let Some(record) = plan.record.as_ref().and_then(|update| update.earlier.clone()).filter(|_| plan.is_shared()) {
-        run.tables[i].tally().target_lock = Some(TargetLock::new(&run.servers.target, &table.target, record));
+    if plan.is_shared()
+        && let Some(record) = plan.record.as_ref().and_then(|update| update.earlier.clone())
+    {
+        run.tables[i].tally().target_lock = Some(TargetLock::new(&run.servers.target, &run.planned(i).target, record));
     }
-    let consent = match run.options.full {
-        false => Consent::None,
-        true if run.options.only.iter().any(|named| named.0.same_as(&table.name)) => Consent::FullByName,
-        true => Consent::Full,
-    };
-    let admission =
-        retrying(retries, &table.name, || survey::admit(survey, &run.servers, table, plan, consent, run.load.id)).await;
-    let mut admission = match admission {
-        Ok(admission) => admission,
-        Err(refusal) => {
-            return retrying(retries, &table.name, || after_refusal(run, i, &refusal)).await.and(Err(refusal));
-        }
-    };
+    let mut admission = pass_guards(run, i, plan).await?;
     let builds = if run.leaves_builds && plan.has_many_databases { 0 } else { plan.changes.builds.len() };
     admission.state.owes_builds(builds, run.deadline.is_some());
-    let row = survey.rows.find(&table.name);
+    let row = survey.rows.find(&run.planned(i).name);
     let is_unchanged = admission.changes_nothing(row);
     let Admission { mut state, ddl, mut notes, continues_history, has_checked_source_key, .. } = admission;
     if state.build_outlasted_a_run() {
@@ -139,35 +140,17 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     }
 
     let published = row.and_then(|row| survey.published.get(&row.id));
-    // A view needs every version that has ended since its load.
-    let shown = published.and_then(|published| published.load).unwrap_or(i64::MAX);
-    let retention = run.limits.history_retention.and_then(|retention| TimeDelta::from_std(retention).ok());
-    let expired = expired.max(retention.and_then(|retention| state.expires_loads(run.load.id, run.start(), retention)));
-    state.owes_pruning(expired.map(|load| load.min(shown)));
-    let earlier_view = plan.earlier.as_ref().and_then(|layout| layout.reporting.view.as_ref());
-    let is_registered = match &plan.reporting.view {
-        Some(view) => {
-            published.is_some_and(|published| !published.is_doubled) && earlier_view == Some(view) && continues_history
+    owe_pruning(run, &mut state, published, expired);
+    let is_registered = is_view_registered(plan, published, continues_history);
+    let publication = match row {
+        Some(row) if !is_registered => {
+            Some(Publication(&survey.control).register(row.id, state.layout(), continues_history))
         }
-        None => published.is_none(),
+        _ => None,
     };
-    let publication = row
-        .filter(|_| !is_registered)
-        .map(|row| Publication(&survey.control).register(row.id, state.layout(), continues_history));
-    let aborts = plan.changes.aborts_before(&ddl);
-    let aborts = aborts.map(|abort| abort.as_str().into()).collect_vec();
+    let aborts = plan.changes.aborts_before(&ddl).map(|abort| abort.as_str().into()).collect_vec();
     execute(run, &aborts).await.with_context(problem::target::paused_build_stays)?;
-    let is_stored = row.is_some_and(|row| row.state.as_ref() == Some(&state) && row.reload.is_none());
-    let has_record = plan.record.as_ref().is_none_or(|update| !update.is_due());
-    let work = Reconciliation { changes: ddl, publication };
-    let mut reconciliation = None;
-    if work.changes.is_empty() && work.publication.is_none() && has_record && is_stored {
-        reconcile::begin_with(run, i, &state);
-    } else if waits_for_its_turn(plan, &work) {
-        reconciliation = Some(work);
-    } else {
-        retrying(retries, &table.name, || reconcile::reconcile(run, i, &work, &state)).await?;
-    }
+    let reconciliation = reconcile_or_postpone(run, i, Reconciliation { changes: ddl, publication }, &state).await?;
     Ok(TableProgress {
         state,
         attempt: None,
@@ -178,8 +161,64 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     })
 }
 
-/// A foreign key in the target lets another table's worker write this one, and names its columns. So such a table has its
-/// quick changes and its renames made before any worker starts.
+async fn pass_guards(run: &Run, i: usize, plan: &TablePlan) -> Result<Admission> {
+    let table = run.planned(i);
+    let retries = run.limits.retries;
+    let consent = if !run.options.full {
+        Consent::None
+    } else if run.options.only.iter().any(|named| named.0.same_as(&table.name)) {
+        Consent::FullByName
+    } else {
+        Consent::Full
+    };
+    let attempt = || survey::admit(&run.survey, &run.servers, table, plan, consent, run.load.id);
+    let admission = retrying(retries, &table.name, attempt).await;
+    if let Err(refusal) = &admission {
+        retrying(retries, &table.name, || record_refusal(run, i, refusal)).await?;
+    }
+    admission
+}
+
+/// `expired` is the last load that the log of runs shows to have outlived `history_retention`.
+fn owe_pruning(run: &Run, state: &mut State, published: Option<&Published>, expired: Option<i64>) {
+    let retention = run.limits.history_retention.and_then(|retention| TimeDelta::from_std(retention).ok());
+    let expired_by_state = retention.and_then(|retention| state.expires_loads(run.load.id, run.start(), retention));
+    // A view needs every version that has ended since the load that it shows.
+    let shown = published.and_then(|published| published.load).unwrap_or(i64::MAX);
+    state.owes_pruning(expired.max(expired_by_state).map(|load| load.min(shown)));
+}
+
+/// Says whether the table's row in `LoadPublished` can stay as it is. A table without a view must have no such row.
+fn is_view_registered(plan: &TablePlan, published: Option<&Published>, continues_history: bool) -> bool {
+    let Some(view) = &plan.reporting.view else { return published.is_none() };
+    let earlier_view = plan.earlier.as_ref().and_then(|layout| layout.reporting.view.as_ref());
+    published.is_some_and(|published| !published.is_doubled) && earlier_view == Some(view) && continues_history
+}
+
+/// Stores the state together with the changes to the target. Returns the work instead if it waits for the table's turn.
+async fn reconcile_or_postpone(
+    run: &Run,
+    i: usize,
+    work: Reconciliation,
+    state: &State,
+) -> Result<Option<Reconciliation>> {
+    let plan = run.plan(i);
+    let name = &run.planned(i).name;
+    let is_stored =
+        run.survey.rows.find(name).is_some_and(|row| row.state.as_ref() == Some(state) && row.reload.is_none());
+    let has_record = plan.record.as_ref().is_none_or(|update| !update.is_due());
+    if work.changes.is_empty() && work.publication.is_none() && has_record && is_stored {
+        reconcile::begin_with(run, i, state);
+    } else if waits_for_its_turn(plan, &work) {
+        return Ok(Some(work));
+    } else {
+        retrying(run.limits.retries, name, || reconcile::reconcile(run, i, &work, state)).await?;
+    }
+    Ok(None)
+}
+
+/// A foreign key in the target lets another table's worker write this table, by the names of its columns. So such a
+/// table has its quick changes and its renames made before any worker starts.
 fn waits_for_its_turn(plan: &TablePlan, work: &Reconciliation) -> bool {
     if has_foreign_keys(plan) {
         work.reads_every_row() && plan.changes.renames.is_empty()
@@ -192,11 +231,16 @@ fn has_foreign_keys(plan: &TablePlan) -> bool {
     !plan.destination.references.is_empty() || !plan.destination.referenced_by.is_empty()
 }
 
-/// Others have to learn what the table asks for, and that it has lost rows.
-async fn after_refusal(run: &Run, i: usize, refusal: &anyhow::Error) -> Result<()> {
-    let (plan, Some(fence)) = (run.plan(i), &run.tables[i].fence) else { return Ok(()) };
+/// Stores what others have to know of a refused table: what it asks of the jobs that share its target, and whether the
+/// target has lost rows.
+async fn record_refusal(run: &Run, i: usize, refusal: &anyhow::Error) -> Result<()> {
+    let plan = run.plan(i);
+    let Some(fence) = &run.tables[i].fence else { return Ok(()) };
     let target = &run.servers.target;
-    if let Some(update) = plan.record.as_ref().filter(|update| plan.disagreement.is_some() && update.has_changed) {
+    if plan.disagreement.is_some()
+        && let Some(update) = &plan.record
+        && update.has_changed
+    {
         RecordWrite::new(&run.survey.control, target, update, Alters::Nothing).commit(target, None).await?;
     }
     let has_lost_rows =

@@ -27,13 +27,15 @@ pub(super) struct Begun {
     pub pause: Pause,
     pub lock: Mutex<Lock>,
     pub databases: SourceDatabases,
-    /// A job with one source gets it only once it has a plan, so that a mistake in its file leaves nothing in the target.
+    /// A job with one source opens its load only once it has a plan, so that a mistake in the job file leaves nothing
+    /// in the target.
     pub load: OnceCell<Load>,
     /// These tables have just been retired with their databases.
     pub excepted: Vec<TableReport>,
 }
 
-/// `has_reached_target` says afterwards whether a failure can be recorded there.
+/// Sets `has_reached_target` once it has the job's lock, since a failure can be recorded in the target from then on.
+/// `kept` has the connections, which outlive a round.
 pub(super) async fn begin(
     request: RunRequest<'_>,
     kept: &Servers,
@@ -45,13 +47,16 @@ pub(super) async fn begin(
         tracing::debug!("initialize");
         let servers = kept.renewed();
         let lock = async {
-            let lock = Lock::acquire(&servers.target, &Control::of(job), request.asker()).await;
-            lock.inspect(|_| has_reached_target.store(true, Ordering::Relaxed))
+            let lock = Lock::acquire(&servers.target, &Control::of(job), request.asker()).await?;
+            has_reached_target.store(true, Ordering::Relaxed);
+            anyhow::Ok(lock)
         };
-        // The three logins overlap; the other two connections wait in their pools.
+        // The three logins happen at the same time. The two connections without the lock go to their pools.
         let (lock, source, target) =
             tokio::join!(lock, servers.source.connect().map_ok(drop), servers.target.connect().map_ok(drop));
-        let (lock, ..) = (lock?, source?, target?);
+        let lock = lock?;
+        source?;
+        target?;
         let pause = Pause::new(job, &servers.home);
         pause.sit_out(pause::show(request, &servers, was_paused, Holding::Nothing)).await?;
         let databases = SourceDatabases::list(job, &servers).await?;
@@ -64,7 +69,8 @@ pub(super) async fn begin(
 }
 
 impl Begun {
-    /// Records which databases have come and gone, and opens the load under which those that fail are logged too.
+    /// Records which databases have come and gone. It also opens the load at once, so that a database which fails
+    /// before it has a plan can be logged. A job with one source needs neither.
     async fn record_databases(&mut self, RunRequest { job, .. }: RunRequest<'_>) -> Result<()> {
         let Some(catalog) = self.databases.target.take() else { return Ok(()) };
         let control = Control::of(job);
@@ -75,8 +81,11 @@ impl Begun {
         }
         self.excepted = standings::record(job, &self.servers, &mut self.databases).await?;
         let now = self.servers.home.read_time().await?;
-        let from = self.databases.all.iter().flat_map(|database| &database.rows).map(|row| row.served).min().flatten();
-        self.load = RunLog(&control).open(target, &catalog, from.map(|utc| utc + *now.offset()), now).await?.into();
+        let rows = self.databases.all.iter().flat_map(|database| &database.rows);
+        // `None` sorts first, so the load has no start if any table has never been served.
+        let oldest_utc = rows.map(|row| row.served).min().flatten();
+        let from = oldest_utc.map(|utc| utc + *now.offset());
+        self.load = RunLog(&control).open(target, &catalog, from, now).await?.into();
         Ok(())
     }
 

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use itertools::Itertools;
 
 use super::{
     request::RunRequest,
-    result::{PATIENCE, RunResult, record},
+    result::{PATIENCE, RunResult, mark_unpublished, record},
 };
 use crate::{
     catalog::Catalog,
     control::{Asker, Closing, Control, Load, Lock, RunLog, create_tables, refuse_foreign_tables},
+    job::Job,
     problem::{Code, Message, OutOfTime, Place},
     report::{Report, RunId, SeenMessage, Status, TableReport},
     server::Server,
@@ -29,17 +31,9 @@ pub(super) async fn close(
     let RunRequest { job, options, .. } = request;
     let RunResult { tables, ready, uncopied, error, source_cost, is_partial, is_written, requests, .. } = result;
     let failure = error.as_ref().filter(|error| !error.is::<OutOfTime>());
-    let database = |server: &Server| format!("{} on {}", server.endpoint().database, server.endpoint().address);
-    let source = job.databases.as_ref().map(|databases| format!("{} on {}", databases.summary(), job.source.address));
     let mut report = Report {
         status: if failure.is_some() { Status::Failed } else { status_of(&tables) },
-        run: Some(RunId {
-            job: options.job_file.clone(),
-            source: source.unwrap_or_else(|| database(&servers.source)),
-            target: database(&servers.target),
-            started: load.began,
-            load_id: load.id,
-        }),
+        run: Some(run_id(request, servers, load)),
         error: failure.map(|error| Message::of(error, &Place::of(job))),
         seconds: 0.0,
         requests: 0,
@@ -52,33 +46,23 @@ pub(super) async fn close(
         Status::Ok if is_partial => "partial",
         status => status.word(),
     };
-    let quiet_after = options.last_round.as_ref().filter(|last| !report.is_news(&last.seen_messages));
+    // This is the last round, if the present one is a round that has nothing new to say.
+    let repeated_round = options.last_round.as_ref().filter(|last| !report.is_news(&last.seen_messages));
     let closing = Closing {
         outcome,
         source_cost,
         ready: &ready,
         uncopied: &uncopied,
-        replaces: quiet_after.and_then(|last| last.quiet_load),
+        replaces: repeated_round.and_then(|last| last.quiet_load),
         is_cut_off: is_written && error.is_some(),
     };
-    let control = Control::of(job);
-    let target = &servers.target;
-    let unwritten = report.tables.iter().filter(|_| !is_written);
-    let log = RunLog(&control);
-    let outcomes = unwritten.map(|table| table.outcome(request.known_messages())).collect_vec();
-    if let Err(unrecorded) = record(request, error.as_ref(), || log.close(target, load, &outcomes, &closing)).await {
-        (report.status, report.error) =
-            (Status::Failed, report.error.or(Some(Message::of(&unrecorded, &Place::of(job)))));
-        report
-            .tables
-            .iter_mut()
-            .filter(|_| !is_written)
-            .for_each(|table| table.published = table.published.and(Some(false)));
-    } else if let Some(retention) = job.limits.log_retention.filter(|_| error.is_none() && quiet_after.is_none())
-        && let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(3), log.prune_log(target, retention)).await
-    {
-        // What is left goes with a later run.
-        tracing::error!("cannot prune the log: {error:#}");
+    let unwritten: &mut [TableReport] = if is_written { &mut [] } else { &mut report.tables };
+    if let Err(unrecorded) = write_log(request, &servers.target, load, unwritten, &closing, error.as_ref()).await {
+        mark_unpublished(unwritten);
+        report.status = Status::Failed;
+        report.error.get_or_insert(Message::of(&unrecorded, &Place::of(job)));
+    } else if error.is_none() && repeated_round.is_none() {
+        prune_log(job, &servers.target).await;
     }
     if job.limits.round.is_some() {
         tokio::time::timeout(PATIENCE, lock.release()).await.ok();
@@ -91,20 +75,59 @@ pub(super) async fn close(
     }
 }
 
+fn run_id(RunRequest { job, options, .. }: RunRequest<'_>, servers: &Servers, load: &Load) -> RunId {
+    let describe = |server: &Server| format!("{} on {}", server.endpoint().database, server.endpoint().address);
+    let source = match &job.databases {
+        Some(databases) => format!("{} on {}", databases.summary(), job.source.address),
+        None => describe(&servers.source),
+    };
+    RunId {
+        job: options.job_file.clone(),
+        source,
+        target: describe(&servers.target),
+        started: load.began,
+        load_id: load.id,
+    }
+}
+
+/// Closes the load, with the results of these tables. `error` is what has stopped the work, if anything has.
+async fn write_log(
+    request: RunRequest<'_>,
+    target: &Server,
+    load: &Load,
+    tables: &[TableReport],
+    closing: &Closing<'_>,
+    error: Option<&anyhow::Error>,
+) -> Result<()> {
+    let control = Control::of(request.job);
+    let log = RunLog(&control);
+    let outcomes = tables.iter().map(|table| table.outcome(request.known_messages())).collect_vec();
+    record(request, error, || log.close(target, load, &outcomes, closing)).await
+}
+
+/// A failure or a timeout here does not fail the run, since a later run prunes what is left.
+async fn prune_log(job: &Job, target: &Server) {
+    let Some(retention) = job.limits.log_retention else { return };
+    let control = Control::of(job);
+    let log = RunLog(&control);
+    if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(3), log.prune_log(target, retention)).await {
+        tracing::error!("cannot prune the log: {error:#}");
+    }
+}
+
 fn status_of(tables: &[TableReport]) -> Status {
-    match tables.iter().any(|table| table.error.is_some() && table.status != Status::Unfinished) {
-        true => Status::Failed,
-        false if tables.iter().any(|table| table.status == Status::Unfinished) => Status::Unfinished,
-        false => Status::Ok,
+    if tables.iter().any(|table| table.error.is_some() && table.status != Status::Unfinished) {
+        Status::Failed
+    } else if tables.iter().any(|table| table.status == Status::Unfinished) {
+        Status::Unfinished
+    } else {
+        Status::Ok
     }
 }
 
 /// Writes down a run that never got to its tables, so that `status` does not show the one before it.
-pub(super) async fn record_failure(
-    request @ RunRequest { job, options, .. }: RunRequest<'_>,
-    target: &Server,
-    error: &anyhow::Error,
-) {
+pub(super) async fn record_failure(request: RunRequest<'_>, target: &Server, error: &anyhow::Error) {
+    let RunRequest { job, options, .. } = request;
     let control = Control::of(job);
     let message = Message::of(error, &Place::of(job));
     let record = async {

@@ -24,7 +24,7 @@ pub(super) struct Pass<'a> {
     pub begun: &'a Begun,
     pub was_paused: &'a WasPaused,
     pub database: &'a SourceDatabase,
-    /// See the field of this name in [`Run`].
+    /// Other databases have yet to get their first load, so the indexes of shared targets are left for them to build.
     pub leaves_builds: bool,
 }
 
@@ -32,10 +32,10 @@ impl Pass<'_> {
     /// `halt` ends the pass early, with its error. The result has no tables if the pass did not get to them.
     pub async fn run(&self, halt: impl Future<Output = anyhow::Error>) -> RunResult {
         let servers = self.begun.servers.in_database(self.database.name.as_deref(), &self.begun.databases.siblings);
-        let result = self
-            .copy(&servers, halt)
-            .await
-            .unwrap_or_else(|error| RunResult { error: Some(self.was_paused.explain(error)), ..RunResult::default() });
+        let result = match self.copy(&servers, halt).await {
+            Ok(result) => result,
+            Err(error) => RunResult { error: Some(self.was_paused.explain(error)), ..RunResult::default() },
+        };
         if self.database.name.is_some() {
             let rest = async {
                 servers.source.rest().await;
@@ -58,7 +58,7 @@ impl Pass<'_> {
             self.begun.pause.ended().await;
             workload::select(request, servers.clone(), self.begun.pause.clone(), &self.begun.load).await
         };
-        let run = until(request, &mut halt, retrying(job.limits.retries, "initialize", select)).await?;
+        let run = unless_halted(request, &mut halt, retrying(job.limits.retries, "initialize", select)).await?;
         let run = Arc::new(Run { leaves_builds: self.leaves_builds, ..run });
 
         let mut schedule = None;
@@ -72,12 +72,12 @@ impl Pass<'_> {
                 never = count_tables(&run), if self.database.name.is_none() => match never {},
             }
         };
-        let ended = until(request, &mut halt, work).await.map_err(|error| self.was_paused.explain(error));
+        let ended = unless_halted(request, &mut halt, work).await.map_err(|error| self.was_paused.explain(error));
         Ok(RunResult::of(request, &run, schedule, ended).await)
     }
 }
 
-/// Keeps the terminal's count of tables up. A job with `databases` counts those instead.
+/// Shows on the terminal how many tables are done. A job with `databases` shows how many databases are done instead.
 async fn count_tables(run: &Run) -> Infallible {
     loop {
         let done = run.tables.iter().filter(|table| table.tally().status != Status::Unfinished).count();
@@ -86,7 +86,8 @@ async fn count_tables(run: &Run) -> Infallible {
     }
 }
 
-async fn until<T>(
+/// Does `work`, unless a signal, the deadline or `halt` ends it first.
+async fn unless_halted<T>(
     request: RunRequest<'_>,
     halt: impl Future<Output = anyhow::Error>,
     work: impl Future<Output = Result<T>>,

@@ -15,6 +15,7 @@ use crate::{
 /// A snapshot keeps the source from cleaning up its row versions, so it must not sit through a long pause.
 const LONGEST_IN_A_SNAPSHOT: Duration = Duration::from_secs(60);
 
+/// Remembers whether the run has paused, so that a run which is out of time can name that as the cause.
 #[derive(Default)]
 pub(super) struct WasPaused(AtomicBool);
 
@@ -35,7 +36,8 @@ pub(super) enum Holding {
     Snapshot,
 }
 
-/// Shows the pause on the terminal and to `status`, for as long as it is awaited.
+/// Shows the pause on the terminal and to `status`, for as long as it is awaited. Returns only if the pause has lasted
+/// too long for a snapshot.
 pub(super) async fn show(
     RunRequest { job, options, .. }: RunRequest<'_>,
     servers: &Servers,
@@ -43,13 +45,9 @@ pub(super) async fn show(
     holding: Holding,
 ) -> anyhow::Error {
     was_paused.0.store(true, Ordering::Relaxed);
-    // The pause holds whether or not `status` can be told.
-    let _lock = Lock::try_acquire(
-        &servers.target,
-        LockName::of_pause(&servers.target, &job.control_table),
-        Duration::from_secs(1),
-    )
-    .await;
+    // `status` sees the pause by this lock. The pause holds even if the lock cannot be taken.
+    let name = LockName::of_pause(&servers.target, &job.control_table);
+    let _lock = Lock::try_acquire(&servers.target, name, Duration::from_secs(1)).await;
     let longest = match holding {
         Holding::Snapshot => LONGEST_IN_A_SNAPSHOT,
         Holding::Nothing => Duration::MAX,

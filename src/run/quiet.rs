@@ -16,8 +16,8 @@ use crate::{
     steps::{Attempt, Fallbacks, Run, TableProgress},
 };
 
-/// Fewer tables would gain less than a changed one loses by being summed twice.
-const FEWEST: usize = 8;
+/// With fewer tables than this, the requests that are saved do not make up for summing a changed table twice.
+const FEWEST_TABLES: usize = 8;
 const TABLES_IN_A_REQUEST: usize = 25;
 
 /// A table's place in the plan, and its progress.
@@ -32,29 +32,35 @@ pub(super) async fn settle_equal_tables(run: &Arc<Run>, tables: &mut [Option<Tab
     };
     let admitted = tables.iter_mut().enumerate().filter_map(|(i, progress)| Some((i, progress.as_mut()?)));
     let tables = admitted.filter(is_candidate).collect_vec();
-    // A statement that fails would cost a job with `snapshot` its one moment.
-    if tables.len() < FEWEST || run.servers.source.holds_snapshot() {
+    // If a statement failed, a job with `snapshot` would lose the snapshot that all of its tables have to share.
+    if tables.len() < FEWEST_TABLES || run.servers.source.holds_snapshot() {
         return Ok(());
     }
     Activity::step("compare the small tables");
-    // This must not take the time of work that the last run passed over.
+    // The sums get at most a quarter of the time, so that some is left for the work that the last run passed over.
     let until = run.deadline.map(|deadline| Instant::now() + (deadline - Instant::now()) / 4);
     let (mut in_snapshot, mut others): (Vec<_>, Vec<_>) =
         tables.into_iter().partition(|(i, _)| run.plan(*i).reads_snapshot);
     let batches =
         in_snapshot.chunks_mut(TABLES_IN_A_REQUEST).chain(others.chunks_mut(TABLES_IN_A_REQUEST)).collect_vec();
-    let in_time = stream::iter(batches)
-        .take_while(|_| std::future::ready(until.is_none_or(|at| Instant::now() < at) && !run.pause.holds()));
-    in_time
-        .map(Ok)
-        .try_for_each_concurrent(run.limits.workers, async |tables| match settle(run, tables).await {
-            Err(error) if error.downcast_ref().and_then(Error::code) == Some(thrown::LOCK_LOST) => Err(error),
-            // Each table's own steps meet the cause again, and retry or report it.
-            settled => settled.inspect_err(|error| tracing::debug!("small tables: {error:#}")).or(Ok(())),
-        })
-        .await
+    let may_go_on = || until.is_none_or(|at| Instant::now() < at) && !run.pause.holds();
+    let in_time = stream::iter(batches).take_while(|_| std::future::ready(may_go_on()));
+    in_time.map(Ok).try_for_each_concurrent(run.limits.workers, async |tables| try_to_settle(run, tables).await).await
 }
 
+/// Fails only if the job has lost its lock. After any other error the tables get their own steps, which meet the cause
+/// again and retry or report it.
+async fn try_to_settle(run: &Arc<Run>, tables: &mut [Candidate<'_>]) -> Result<()> {
+    if let Err(error) = settle(run, tables).await {
+        if error.downcast_ref().and_then(Error::code) == Some(thrown::LOCK_LOST) {
+            return Err(error);
+        }
+        tracing::debug!("small tables: {error:#}");
+    }
+    Ok(())
+}
+
+/// Sums up these tables on both sides, and stores the state of those that are equal.
 async fn settle(run: &Arc<Run>, tables: &mut [Candidate<'_>]) -> Result<()> {
     tracing::debug!("sum up {} small tables", tables.len());
     let attempts = tables.iter().map(|(i, _)| Attempt::new(run, *i, Fallbacks::default())).collect_vec();
@@ -79,9 +85,11 @@ async fn settle(run: &Arc<Run>, tables: &mut [Candidate<'_>]) -> Result<()> {
         run.servers.target.connect().await?.execute(params.finish(script)).await?;
     }
     for (table, progress, state) in equal {
-        match state.rules() {
-            rules if matches!(rules.mode, Mode::Compare | Mode::Full) => table.tally().read += state.rows(),
-            rules => table.tally().audited += rules.audit.map_or(0, |_| state.rows()),
+        let rules = state.rules();
+        if matches!(rules.mode, Mode::Compare | Mode::Full) {
+            table.tally().read += state.rows();
+        } else if rules.audit.is_some() {
+            table.tally().audited += state.rows();
         }
         table.stored(&state, now);
         progress.state = state;

@@ -15,7 +15,7 @@ use crate::{
     steps::Options,
 };
 
-/// After the deadline, open batches have so long to commit.
+/// After the deadline, open batches have this long to commit.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
@@ -45,19 +45,23 @@ impl<'a> RunRequest<'a> {
         Asker { command: "run", wait: self.options.wait.min(time_limit), gives_way: self.job.limits.round.is_some() }
     }
 
+    /// Returns the errors and warnings that the last round of `run --every` has told already.
     pub fn known_messages(self) -> Option<&'a HashSet<SeenMessage>> {
         self.options.last_round.as_ref().map(|last| &last.seen_messages)
     }
 
     pub fn may_go_on(self) -> Result<()> {
-        match self.deadline {
-            _ if self.stop.is_cancelled() => Err(problem::run::stopped_by_signal().into()),
-            Some(deadline) if Instant::now() >= deadline => Err(OutOfTime.into()),
-            _ => Ok(()),
+        if self.stop.is_cancelled() {
+            return Err(problem::run::stopped_by_signal().into());
         }
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err(OutOfTime.into());
+        }
+        Ok(())
     }
 
-    /// Dropping `work` closes its connections, and the server rolls its open batches back.
+    /// Does `work` until a signal comes or the time is up. Dropping `work` closes its connections, and the server rolls
+    /// its open batches back.
     pub async fn unless_stopped<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             done = work => done,

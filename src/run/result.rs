@@ -20,23 +20,25 @@ use crate::{
     steps::{Run, indivisible},
 };
 
-/// After a signal, or a server that has gone, nobody should have to wait longer for the log.
+/// The longest wait for the log after an error. The user may have sent a signal, or the server may be gone.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the run did in one database, or in all.
 #[derive(Default)]
 pub(super) struct RunResult {
     pub tables: Vec<TableReport>,
+    /// The tables for which `LoadReady` may move.
     pub ready: Vec<Ready>,
+    /// The shared targets that still lack the rows of some database.
     pub uncopied: Vec<Uncopied>,
-    /// This has stopped the work before its end.
+    /// The error that has stopped the work before its end.
     pub error: Option<anyhow::Error>,
     /// The command line has named only some tables or databases.
     pub is_partial: bool,
     /// The tables' results are in the log already.
     pub is_written: bool,
     pub source_cost: SourceCost,
-    /// These went to the source databases.
+    /// The number of requests to the source databases.
     pub requests: u64,
     /// Others have changed these targets, or are doing so. Their tables have to be planned again.
     pub put_off: Vec<ObjectName>,
@@ -54,9 +56,9 @@ impl RunResult {
             settle_waiting_tables(run, schedule);
         }
         explain_unfinished_tables(request, run, error.as_ref());
-        let is_whole = error.as_ref().is_none_or(|error| error.is::<OutOfTime>());
+        let may_publish = error.as_ref().is_none_or(|error| error.is::<OutOfTime>());
         let moving = match &schedule {
-            Some(schedule) if is_whole => views_that_move(request, run, schedule),
+            Some(schedule) if may_publish => views_that_move(request, run, schedule),
             _ => HashSet::new(),
         };
 
@@ -68,9 +70,12 @@ impl RunResult {
             if planned.is_published() && tally.status != Status::Waiting {
                 report.published = Some(moving.contains(&i));
             }
-            // A pass that spans runs moves the table's time, although no run makes it current.
+            // An unfinished table may still be current to a later time than before, since a compare can span runs.
             let has_moved = tally.status.is_done() || tally.status == Status::Unfinished && tally.has_moved_on;
-            if let Some(fence) = table.fence.as_ref().filter(|_| has_moved && run.signals_readiness) {
+            if has_moved
+                && run.signals_readiness
+                && let Some(fence) = &table.fence
+            {
                 result.ready.push(Ready { control_id: fence.id(), target: planned.target.to_string() });
             }
             if tally.comes_back {
@@ -113,7 +118,17 @@ impl RunResult {
     }
 }
 
-/// Tells the tables that have waited for their `every` from those that the run has come to need, and did not get to.
+/// A view moves only when its table's result is written. This corrects the reports of tables for which that has failed.
+pub(super) fn mark_unpublished(tables: &mut [TableReport]) {
+    for table in tables {
+        if table.published.is_some() {
+            table.published = Some(false);
+        }
+    }
+}
+
+/// Sets the final status of the tables that have an `every`. Such a table is `Waiting` if the run had no need of it. It
+/// is `Unfinished` if related tables came to need it, and the run did not get to that.
 fn settle_waiting_tables(run: &Run, schedule: &mut Schedule) {
     workers::wake_needed(run, schedule, 0..run.tables.len());
     for (i, table) in run.tables.iter().enumerate() {
@@ -129,7 +144,7 @@ fn settle_waiting_tables(run: &Run, schedule: &mut Schedule) {
     }
 }
 
-/// `error` has ended the work on the database, if anything has.
+/// Gives each unfinished table a reason. `error` is what has ended the work on the database, if anything has.
 fn explain_unfinished_tables(request: RunRequest<'_>, run: &Run, error: Option<&anyhow::Error>) {
     let (status, why) = match error {
         Some(error) if error.is::<OutOfTime>() => (Status::Unfinished, Message::of(error, &run.place)),
@@ -150,12 +165,12 @@ fn explain_unfinished_tables(request: RunRequest<'_>, run: &Run, error: Option<&
     }
 }
 
-/// All views that show a load move together, or none does. One that has never shown any holds back no other, and joins
-/// them when its table is ready.
+/// Returns the tables whose views move to this load. All views that show a load move together, or none does. A view
+/// that has never shown a load holds back no other, and joins the others when its table is ready.
 fn views_that_move(request: RunRequest<'_>, run: &Run, schedule: &Schedule) -> HashSet<usize> {
     let plan = &run.survey.plan;
     let published = plan.tables.iter().positions(Planned::is_published).collect_vec();
-    // Only a table that has ended well is part of the source's one moment.
+    // Under `snapshot` all tables have to show the same moment of the source, which a table with an error does not.
     let is_of_the_moment = |i: usize| !request.job.snapshot || run.tables[i].tally().error.is_none();
     let is_ready = |i: usize| is_of_the_moment(i) && (!plan.tables[i].is_published() || schedule.may_publish(i));
     let is_new_view = |i: usize| plan.tables[i].is_published() && !run.survey.is_shown(&plan.tables[i]);
@@ -166,7 +181,8 @@ fn views_that_move(request: RunRequest<'_>, run: &Run, schedule: &Schedule) -> H
     }
 }
 
-/// Writes to the log, with as much patience as the error that has stopped the work allows.
+/// Writes to the log. If an `error` has stopped the work, the write gets only a short time. It then gets no retry
+/// either, unless that error is the time limit.
 pub(super) async fn record<T, F: Future<Output = Result<T>>>(
     request: RunRequest<'_>,
     error: Option<&anyhow::Error>,

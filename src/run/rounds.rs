@@ -43,24 +43,26 @@ pub async fn run_rounds(
                 tracing::debug!("this round is skipped: {error}");
                 continue;
             }
-            // Whoever starts it has to learn of a wrong file or password. Later, the cause may pass.
-            Err(error)
-                if is_first
-                    && (Code::of(error).is_bad_input()
-                        || matches!(error.downcast_ref(), Some(Error::Connect { .. }))) =>
-            {
-                return result.map(drop);
-            }
+            // Whoever starts the command has to learn of a wrong file or password. In later rounds the cause may pass.
+            Err(error) if is_first && may_be_a_mistake(error) => return result.map(drop),
             Err(error) => {
                 let seen_messages = [SeenMessage::of_run(error)].into();
                 (seen_messages != last.seen_messages, seen_messages)
             }
         };
         let load = result.as_ref().ok().and_then(|report| Some(report.run.as_ref()?.load_id));
-        last = LastRound { seen_messages, quiet_load: load.filter(|_| !is_news).or(last.quiet_load) };
-        if std::mem::take(&mut is_first) || is_news {
+        last.seen_messages = seen_messages;
+        if !is_news && load.is_some() {
+            last.quiet_load = load;
+        }
+        if is_first || is_news {
             tell(result);
         }
+        is_first = false;
     }
     Ok(())
+}
+
+fn may_be_a_mistake(error: &anyhow::Error) -> bool {
+    Code::of(error).is_bad_input() || matches!(error.downcast_ref(), Some(Error::Connect { .. }))
 }

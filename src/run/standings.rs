@@ -14,8 +14,8 @@ use crate::{
     survey::{Servers, SourceDatabases},
 };
 
-/// Records how each database stands now, retires those that `except` has come to name, and takes up those that have left it.
-/// Returns a line for each table that it has retired. Every step can be repeated after a cut.
+/// Records the standing of each database, retires those that are new in `except`, and takes up those that have left it.
+/// Returns a line for each table that it has retired. Every step can be repeated if the run is cut off.
 pub(super) async fn record(job: &Job, servers: &Servers, databases: &mut SourceDatabases) -> Result<Vec<TableReport>> {
     let control = Control::of(job);
     let target = &servers.target;
@@ -24,9 +24,8 @@ pub(super) async fn record(job: &Job, servers: &Servers, databases: &mut SourceD
         databases.moves.iter().filter(|moved| is_excepted(moved.from) && !is_excepted(moved.to)).collect_vec();
     let ids = returning.iter().flat_map(|moved| &moved.tables).map(|table| table.control_id).collect_vec();
     control.take_up_excepted(target, &ids).await?;
-    control
-        .set_standings(target, &databases.moves.iter().map(|moved| (moved.name.clone(), moved.to)).collect_vec())
-        .await?;
+    let standings = databases.moves.iter().map(|moved| (moved.name.clone(), moved.to)).collect_vec();
+    control.set_standings(target, &standings).await?;
 
     let leaving = databases
         .moves
@@ -60,7 +59,8 @@ async fn retire(job: &Job, servers: &Servers, names: &[&str]) -> Result<Vec<Tabl
     Ok(reports.collect())
 }
 
-/// Lists each shared target that lacks the rows of a database, or has those of one that is coming back, with the first such database.
+/// Lists each shared target that lacks the rows of a database, or has the stale rows of one that is coming back into
+/// the job. Each target comes with the first such database.
 pub(super) fn uncopied_targets(job: &Job, known: &[KnownDatabase]) -> Vec<Uncopied> {
     let mut lacking = BTreeMap::new();
     let never_copied = known.iter().find(|database| database.is_never_copied());

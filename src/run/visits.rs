@@ -1,5 +1,5 @@
-//! A run has one lock and one load, and visits each of its databases. One that has met a target which others were altering
-//! copies its other tables, and comes back for another pass.
+//! A run has one lock and one load, and visits each of its databases. If others are altering one of a database's
+//! targets, that database copies its other tables, and comes back for another pass.
 
 use std::{
     collections::VecDeque,
@@ -19,7 +19,7 @@ use super::{
     pass::Pass,
     pause::{self, Holding, WasPaused},
     request::RunRequest,
-    result::{RunResult, record},
+    result::{RunResult, mark_unpublished, record},
     standings,
 };
 use crate::{
@@ -32,11 +32,12 @@ use crate::{
     survey::{Servers, SourceDatabase},
 };
 
-/// Each pass but the last was overtaken by another job's or database's change, so few are ever needed.
+/// A database needs another pass only if another job or database has altered a target meanwhile, so few are needed.
 const MOST_PASSES: usize = 10;
 /// Another job alters a target for no longer than this, as a rule.
 const LONGEST_WAIT_FOR_A_TARGET: Duration = Duration::from_secs(600);
 
+/// `kept` has the connections, which outlive a round of `run --every`.
 pub(super) async fn run(request: RunRequest<'_>, kept: &Servers) -> Result<Report> {
     let was_paused = WasPaused::default();
     let has_reached_target = AtomicBool::new(false);
@@ -56,15 +57,13 @@ async fn visit_all(
     let error = match begin(request, kept, was_paused, has_reached_target).await {
         Ok(begun) => {
             let result = Visits { request, begun: &begun, was_paused, halted: SetOnce::new() }.all().await;
-            match (begun.load.get(), result) {
-                (Some(load), result)
-                    if begun.databases.is_many() || !result.tables.is_empty() || result.error.is_none() =>
-                {
-                    Activity::step("write the log");
-                    return Ok(end::close(request, &begun.servers, load, begun.lock.into_inner(), result).await);
-                }
-                (_, result) => result.error.unwrap_or(OutOfTime.into()),
+            // If the only source has failed before its tables, the run ends with that error and has no report.
+            let has_report = begun.databases.is_many() || !result.tables.is_empty() || result.error.is_none();
+            if has_report && let Some(load) = begun.load.get() {
+                Activity::step("write the log");
+                return Ok(end::close(request, &begun.servers, load, begun.lock.into_inner(), result).await);
             }
+            result.error.unwrap_or(OutOfTime.into())
         }
         Err(error) => was_paused.explain(error),
     };
@@ -78,8 +77,25 @@ struct Visits<'a> {
     request: RunRequest<'a>,
     begun: &'a Begun,
     was_paused: &'a WasPaused,
-    /// The watch on `pause_when` has ended the run: with this error, or with `None` because the pause was too long.
-    halted: SetOnce<Option<Refusal>>,
+    /// Setting this ends the passes over all databases.
+    halted: SetOnce<Halt>,
+}
+
+/// The reason why the work on all databases ends early.
+enum Halt {
+    /// `pause_when` has held for longer than a snapshot may stay open.
+    PausedTooLong,
+    /// The watch on `pause_when` has failed, or a database has met an error that all others would meet too.
+    Failed(Refusal),
+}
+
+impl Halt {
+    fn error(&self) -> anyhow::Error {
+        match self {
+            Self::PausedTooLong => OutOfTime.into(),
+            Self::Failed(why) => why.clone().into(),
+        }
+    }
 }
 
 /// One database, and what its passes have done so far.
@@ -91,7 +107,7 @@ struct Visit<'a> {
 
 enum Visited<'a> {
     ComesBack(Visit<'a>),
-    /// The second is an error that all other databases would meet too.
+    /// The result is an error only if all other databases would meet that error too.
     Done(Visit<'a>, Result<()>),
 }
 
@@ -104,7 +120,8 @@ impl<'a> Visits<'a> {
         let watch = async {
             let holding = if request.job.snapshot { Holding::Snapshot } else { Holding::Nothing };
             let error = begun.pause.watch(|| pause::show(request, &begun.servers, was_paused, holding)).await;
-            self.halted.set((!error.is::<OutOfTime>()).then(|| Refusal::of(&error))).ok();
+            let halt = if error.is::<OutOfTime>() { Halt::PausedTooLong } else { Halt::Failed(Refusal::of(&error)) };
+            self.halted.set(halt).ok();
             std::future::pending().await
         };
         let error = tokio::select! {
@@ -131,14 +148,14 @@ impl<'a> Visits<'a> {
         for visit in done.into_iter().sorted_by_key(|visit| &visit.database.name) {
             all.add(visit.result);
         }
-        if let Some(load) = begun.load.get().filter(|_| is_many) {
+        if is_many && let Some(load) = begun.load.get() {
             self.log_excepted(load, &mut all).await;
             self.find_uncopied(&mut all).await;
         }
         all
     }
 
-    /// Leaves the databases in `queue` that it has no time for.
+    /// Visits the databases in `queue`, several at once. Those for which there is no time stay in the queue.
     async fn work_through(&self, queue: &mut VecDeque<Visit<'a>>, done: &mut Vec<Visit<'a>>) -> Result<()> {
         let mut at_work = FuturesUnordered::new();
         let mut ended = Ok(());
@@ -157,17 +174,14 @@ impl<'a> Visits<'a> {
                 let activity = Activity::begin("plan").in_database(visit.database.name.clone());
                 at_work.push(activity.during(Box::pin(self.visit(visit, leaves_builds))).instrument(span));
             }
-            self.request.options.terminal.say(match self.begun.databases.is_many() {
-                true => format!("{} of {} databases done", done.len(), self.begun.databases.all.len()),
-                false => "planning".to_owned(),
-            });
+            self.show_progress(done.len());
             match at_work.next().await {
                 Some(Visited::ComesBack(visit)) => queue.push_back(visit),
                 Some(Visited::Done(visit, goes_on)) => {
                     done.push(visit);
                     if let Err(error) = goes_on {
                         if !error.is::<OutOfTime>() {
-                            self.halted.set(Some(Refusal::of(&error))).ok();
+                            self.halted.set(Halt::Failed(Refusal::of(&error))).ok();
                         }
                         ended = ended.and(Err(error));
                     }
@@ -178,8 +192,20 @@ impl<'a> Visits<'a> {
         }
     }
 
+    fn show_progress(&self, databases_done: usize) {
+        let databases = &self.begun.databases;
+        let message = if databases.is_many() {
+            format!("{databases_done} of {} databases done", databases.all.len())
+        } else {
+            "planning".to_owned()
+        };
+        self.request.options.terminal.say(message);
+    }
+
     fn may_go_on(&self) -> Result<()> {
-        self.halted.get().map_or(Ok(()), |why| Err(halt_error(why)))?;
+        if let Some(halt) = self.halted.get() {
+            return Err(halt.error());
+        }
         self.request.may_go_on()
     }
 
@@ -187,7 +213,8 @@ impl<'a> Visits<'a> {
         if self.wait_for(&visit.result.put_off).await.is_ok() {
             let Self { request, begun, was_paused, .. } = *self;
             let pass = Pass { request, begun, was_paused, database: visit.database, leaves_builds };
-            visit.result = pass.run(async { halt_error(self.halted.wait().await) }).await.after(visit.result);
+            let halt = async { self.halted.wait().await.error() };
+            visit.result = pass.run(halt).await.after(visit.result);
             visit.passes += 1;
             if !visit.result.put_off.is_empty() && visit.result.error.is_none() && visit.passes < MOST_PASSES {
                 return Visited::ComesBack(visit);
@@ -199,7 +226,8 @@ impl<'a> Visits<'a> {
 
     /// Waits until nobody is altering these targets, so that the source is not asked again in vain.
     async fn wait_for(&self, targets: &[ObjectName]) -> Result<()> {
-        let until = self.request.deadline.into_iter().fold(Instant::now() + LONGEST_WAIT_FOR_A_TARGET, Instant::min);
+        let latest = Instant::now() + LONGEST_WAIT_FOR_A_TARGET;
+        let until = self.request.deadline.map_or(latest, |deadline| deadline.min(latest));
         for table in targets {
             tracing::debug!("{table} is planned again, since another job or database has been altering it");
             let wait = || TargetLock::wait_for(&self.begun.servers.target, table, until - Instant::now());
@@ -208,73 +236,82 @@ impl<'a> Visits<'a> {
         Ok(())
     }
 
-    /// Writes down how one of several databases went. Fails if the run cannot go on, as it cannot without its only source.
+    /// Writes down how one of several databases went. Fails if the run cannot go on. In a job with one source, any
+    /// error of that source ends the run.
     async fn finish(&self, Visit { database, result, .. }: &mut Visit<'a>) -> Result<()> {
         let error = result.error.take();
         let (Some(name), Some(load)) = (&database.name, self.begun.load.get()) else {
             return error.map_or(Ok(()), Err);
         };
-        let job = self.request.job;
-        let target = &self.begun.servers.target;
-        let mut unstarted_rows = Vec::new();
-        if let Some(error) = error.as_ref().filter(|_| result.tables.is_empty()) {
+        let mut failed_rows = Vec::new();
+        if result.tables.is_empty()
+            && let Some(error) = &error
+        {
             let is_its_own =
                 !error.is::<OutOfTime>() && !self.request.stop.is_cancelled() && !self.halted.initialized();
             let status = if is_its_own { Status::Failed } else { Status::Unfinished };
             *result = RunResult { requests: result.requests, ..self.unstarted(database, error, status) };
             if is_its_own {
-                unstarted_rows.extend(database.rows.iter().map(|row| row.control_id));
+                failed_rows.extend(database.rows.iter().map(|row| row.control_id));
             }
         }
         for table in &mut result.tables {
             table.database = Some(name.clone());
         }
 
-        let control = Control::of(job).in_database(Some(name.clone()));
-        let outcomes = result.tables.iter().map(|table| table.outcome(self.request.known_messages())).collect_vec();
-        let has_no_row = database.rows.is_empty() && result.tables.iter().all(|table| table.control_id.is_none());
-        let never_copied = result.tables.iter().find_map(|table| table.error.as_ref()).filter(|_| has_no_row);
+        if let Err(unrecorded) = self.log_database(database, load, &result.tables, error.as_ref(), &failed_rows).await {
+            // The run cannot vouch for tables whose results it has not written.
+            result.ready.clear();
+            mark_unpublished(&mut result.tables);
+            return Err(unrecorded);
+        }
+        let Some(error) = error else { return Ok(()) };
+        let may_concern_all =
+            Recovery::of(&error) == Recovery::Retry || error.downcast_ref().is_some_and(Error::ends_run);
+        if may_concern_all { self.request.unless_stopped(self.fail_if_common(error)).await } else { Ok(()) }
+    }
+
+    /// Writes the results of one database's tables to the log. `failed_rows` are the ids of the control rows that get
+    /// `error`, because it came before the work on their tables began.
+    async fn log_database(
+        &self,
+        database: &SourceDatabase,
+        load: &Load,
+        tables: &[TableReport],
+        error: Option<&anyhow::Error>,
+        failed_rows: &[i64],
+    ) -> Result<()> {
+        let job = self.request.job;
+        let target = &self.begun.servers.target;
+        let control = Control::of(job).in_database(database.name.clone());
+        let outcomes = tables.iter().map(|table| table.outcome(self.request.known_messages())).collect_vec();
+        let has_no_row = database.rows.is_empty() && tables.iter().all(|table| table.control_id.is_none());
+        let first_error = tables.iter().find_map(|table| table.error.as_ref());
         let write = || async {
-            if let Some(error) = &error {
-                RunLog(&control)
-                    .record_unstarted(target, load, &unstarted_rows, &Message::of(error, &database.place(job)))
-                    .await?;
+            if let Some(error) = error {
+                let message = Message::of(error, &database.place(job));
+                RunLog(&control).record_unstarted(target, load, failed_rows, &message).await?;
             }
-            if let Some(why) = never_copied {
+            if has_no_row && let Some(why) = first_error {
                 control.record_never_copied(target, &why.text).await?;
             }
             RunLog(&control).close_database(target, load, &outcomes).await
         };
-        if let Err(unrecorded) = record(self.request, error.as_ref(), write).await {
-            // The run cannot vouch for tables that it has not released.
-            result.ready.clear();
-            for table in &mut result.tables {
-                table.published = table.published.and(Some(false));
-            }
-            return Err(unrecorded);
-        }
-        match error {
-            Some(error)
-                if Recovery::of(&error) == Recovery::Retry || error.downcast_ref().is_some_and(Error::ends_run) =>
-            {
-                self.request.unless_stopped(self.blame(error)).await
-            }
-            _ => Ok(()),
-        }
+        record(self.request, error, write).await
     }
 
-    /// Fails if a connection's error is not one database's own. A thousand would each wait for it again.
-    async fn blame(&self, error: anyhow::Error) -> Result<()> {
+    /// Fails if a database's error is common to all: the job's lock is lost, or the source's server does not answer.
+    /// Otherwise each of a thousand databases would wait for the same error again.
+    async fn fail_if_common(&self, error: anyhow::Error) -> Result<()> {
         if error.downcast_ref().and_then(Error::code) == Some(thrown::LOCK_LOST) {
             return Err(error);
         }
         ensure!(self.begun.lock.lock().await.is_held().await, problem::run::lock_connection_lost());
-        retrying(self.request.job.limits.retries, "the source", || list_databases(&self.begun.servers.home))
-            .await
-            .map(drop)
+        retrying(self.request.job.limits.retries, "the source", || list_databases(&self.begun.servers.home)).await?;
+        Ok(())
     }
 
-    /// Stands for a database on whose tables the run did not begin.
+    /// Makes the result of a database on whose tables the run did not begin.
     fn unstarted(&self, database: &SourceDatabase, error: &anyhow::Error, status: Status) -> RunResult {
         let job = self.request.job;
         let known = database.rows.iter().map(|row| &row.name);
@@ -293,17 +330,16 @@ impl<'a> Visits<'a> {
         RunResult { tables: names.into_iter().map(table).collect(), ..RunResult::default() }
     }
 
-    /// Says once, in the result and in the log, that these tables were retired with their databases.
+    /// Reports the tables that this run has retired because of `except`, in the result and in the log.
     async fn log_excepted(&self, load: &Load, all: &mut RunResult) {
         for tables in self.begun.excepted.chunk_by(|one, other| one.database == other.database) {
             let control = Control::of(self.request.job).in_database(tables[0].database.clone());
             let outcomes = tables.iter().map(|table| table.outcome(None)).collect_vec();
             let log = RunLog(&control);
-            let logged = record(self.request, all.error.as_ref(), || {
-                log.close_database(&self.begun.servers.target, load, &outcomes)
-            })
-            .await;
-            all.error = all.error.take().or(logged.err());
+            let write = || log.close_database(&self.begun.servers.target, load, &outcomes);
+            if let Err(unrecorded) = record(self.request, all.error.as_ref(), write).await {
+                all.error.get_or_insert(unrecorded);
+            }
         }
         all.tables.extend(self.begun.excepted.iter().cloned());
     }
@@ -311,9 +347,9 @@ impl<'a> Visits<'a> {
     /// `LoadReady` must not call a shared table current while it lacks the rows of a database.
     async fn find_uncopied(&self, all: &mut RunResult) {
         let job = self.request.job;
-        if !job.marks_loads()
-            || !self.begun.databases.has_uncopied && all.tables.iter().all(|table| table.status.is_done())
-        {
+        let has_copied_all =
+            !self.begun.databases.has_uncopied && all.tables.iter().all(|table| table.status.is_done());
+        if !job.marks_loads() || has_copied_all {
             return;
         }
         let control = Control::of(job);
@@ -325,8 +361,4 @@ impl<'a> Visits<'a> {
             }
         }
     }
-}
-
-fn halt_error(why: &Option<Refusal>) -> anyhow::Error {
-    why.clone().map_or(OutOfTime.into(), Into::into)
 }

@@ -39,6 +39,15 @@ pub(super) fn schedule(run: &Run, progress: &[Option<TableProgress>]) -> Schedul
     Schedule::new(entries.collect(), run.start())
 }
 
+/// What a worker hands back at the end of its turn.
+struct Turn {
+    task: Task,
+    result: Result<()>,
+    progress: TableProgress,
+    /// The task has used up the time that it may take in this round.
+    has_had_its_slice: bool,
+}
+
 /// A worker takes its table's progress out of `idle` for the length of a turn.
 pub(super) async fn work_through(
     run: &Arc<Run>,
@@ -47,28 +56,15 @@ pub(super) async fn work_through(
 ) -> Result<()> {
     let mut workers = JoinSet::new();
     loop {
-        for (table, parent) in schedule.skipped.drain(..) {
-            let why = problem::run::parent_not_copied(&run.planned(parent).name).message(&run.place_of(table));
-            let is_put_off = run.tables[parent].tally().status == Status::Unfinished;
-            run.tables[table].end(if is_put_off { Status::Unfinished } else { Status::Skipped }, why);
-        }
+        end_skipped_tables(run, schedule);
         while workers.len() < run.limits.workers
             && run.check_time().is_ok()
             && !run.pause.holds()
             && let Some(task) = schedule.next()
         {
-            let run = run.clone();
-            let mut progress = idle[task.table].take().expect("a table has one turn at a time");
+            let progress = idle[task.table].take().expect("a table has one turn at a time");
             let activity = Activity::begin("start").on_table(&run.planned(task.table).name);
-            workers.spawn(
-                activity
-                    .during(async move {
-                        let slice_ends = slice(&run, &progress, task).map(|slice| Instant::now() + slice);
-                        let result = work(&run, &mut progress, task, slice_ends).await;
-                        (task, result, progress, slice_ends.is_some_and(|at| Instant::now() >= at))
-                    })
-                    .in_current_span(),
-            );
+            workers.spawn(activity.during(take_turn(run.clone(), progress, task)).in_current_span());
         }
         if workers.is_empty() && run.pause.holds() && !schedule.is_done() && run.check_time().is_ok() {
             let deadline = OptionFuture::from(run.deadline.map(sleep_until));
@@ -78,7 +74,7 @@ pub(super) async fn work_through(
             }
         }
         let Some(ended) = workers.join_next().await else {
-            // The solving of a conflict may have written to any table of a family.
+            // Resolving a conflict may have written to any table of a family, so any waiting table may be needed.
             wake_needed(run, schedule, 0..run.tables.len());
             // The pause may have ended since no task was handed out.
             if schedule.is_done() || run.check_time().is_err() {
@@ -86,17 +82,40 @@ pub(super) async fn work_through(
             }
             continue;
         };
-        let (task, result, progress, has_had_its_slice) = ended?;
-        let state = &idle[task.table].insert(progress).state;
-        let goes_on = result.as_ref().err().is_none_or(|error| error.is::<OutOfTime>());
-        result.or_else(|error| retry::fail(run, task.table, error))?;
-        if has_had_its_slice && state.next(task.work, run.start()).is_some() {
-            schedule.rest(task);
-        }
-        let Relations { references, referenced_by, .. } = &run.planned(task.table).relations;
-        wake_needed(run, schedule, references.iter().chain(referenced_by).copied());
-        schedule.ended(task, goes_on.then(|| state.clone()));
+        end_turn(run, schedule, &mut idle, ended?)?;
     }
+}
+
+/// Ends the tables that the schedule has skipped, because a parent that they need was not copied.
+fn end_skipped_tables(run: &Run, schedule: &mut Schedule) {
+    for (table, parent) in schedule.skipped.drain(..) {
+        let why = problem::run::parent_not_copied(&run.planned(parent).name).message(&run.place_of(table));
+        let is_put_off = run.tables[parent].tally().status == Status::Unfinished;
+        run.tables[table].end(if is_put_off { Status::Unfinished } else { Status::Skipped }, why);
+    }
+}
+
+async fn take_turn(run: Arc<Run>, mut progress: TableProgress, task: Task) -> Turn {
+    let slice_ends = slice(&run, &progress, task).map(|slice| Instant::now() + slice);
+    let result = work(&run, &mut progress, task, slice_ends).await;
+    Turn { task, result, progress, has_had_its_slice: slice_ends.is_some_and(|at| Instant::now() >= at) }
+}
+
+/// Puts the table's progress back into `idle`, and tells the schedule how the turn went.
+fn end_turn(run: &Run, schedule: &mut Schedule, idle: &mut [Option<TableProgress>], turn: Turn) -> Result<()> {
+    let Turn { task, result, progress, has_had_its_slice } = turn;
+    let state = &idle[task.table].insert(progress).state;
+    let has_failed = result.as_ref().is_err_and(|error| !error.is::<OutOfTime>());
+    if let Err(error) = result {
+        retry::fail(run, task.table, error)?;
+    }
+    if has_had_its_slice && state.next(task.work, run.start()).is_some() {
+        schedule.rest(task);
+    }
+    let Relations { references, referenced_by, .. } = &run.planned(task.table).relations;
+    wake_needed(run, schedule, references.iter().chain(referenced_by).copied());
+    schedule.ended(task, if has_failed { None } else { Some(state.clone()) });
+    Ok(())
 }
 
 /// Returns how long a task may take in a round of `run --every`. Under `snapshot` only a round that makes every table
@@ -105,7 +124,8 @@ fn slice(run: &Run, progress: &TableProgress, task: Task) -> Option<Duration> {
     let can_wait = matches!(task.work, Work::Audit | Work::Build | Work::Prune) || !run.servers.source.holds_snapshot();
     // A first load has no view to hold back yet.
     let is_first_load = !progress.state.is_loaded();
-    run.limits.round.filter(|_| can_wait || is_first_load).map(|period| period.max(SHORTEST_SLICE))
+    let period = run.limits.round?;
+    (can_wait || is_first_load).then_some(period.max(SHORTEST_SLICE))
 }
 
 /// Wakes those of these tables that are waiting for their `every`, and that the run has come to need.
@@ -120,11 +140,12 @@ pub(super) fn wake_needed(run: &Run, schedule: &mut Schedule, tables: impl Itera
 /// Says whether the table may have parents of rows that the run has written, or children of rows that it has deleted.
 pub(super) fn is_needed(run: &Run, table: usize) -> bool {
     let Relations { references, referenced_by, .. } = &run.planned(table).relations;
-    let with_itself = |others: &[usize]| others.iter().chain([&table]).map(|&i| &run.tables[i]).collect::<Vec<_>>();
-    with_itself(referenced_by).iter().any(|child| child.tally().has_written())
-        || with_itself(references).iter().any(|parent| parent.tally().lost > 0)
+    let has_written = |&i: &usize| run.tables[i].tally().has_written();
+    let has_lost_rows = |&i: &usize| run.tables[i].tally().lost > 0;
+    referenced_by.iter().chain([&table]).any(has_written) || references.iter().chain([&table]).any(has_lost_rows)
 }
 
+/// Carries out one task, shows it on the terminal, and logs the table's rows if the task has made it current.
 async fn work(run: &Arc<Run>, progress: &mut TableProgress, task: Task, slice_ends: Option<Instant>) -> Result<()> {
     let table = &run.tables[task.table];
     let started = Instant::now();

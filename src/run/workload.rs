@@ -8,17 +8,17 @@ use super::request::RunRequest;
 use crate::{
     control::{Alters, Fence, Load, Readiness, RecordWrite, RunLog, create_tables},
     problem::{self, Hazard, Place},
-    server::{Error, Pause},
+    server::{Error, Pause, Server},
     sql::Params,
     state::ControlRow,
-    steps::{Run, TableRun},
+    steps::{Options, Run, TableRun},
     survey::{Servers, Survey},
 };
 
 /// Another job may change a shared table's record just before we do.
 const MOST_PLANS: usize = 10;
 
-/// Gives up the claims that the job no longer needs. The plan is then made again, from the records as they are.
+/// Makes the plan. If that retires any claims, they are written and the plan is made again from the new records.
 async fn plan(RunRequest { job, options, .. }: RunRequest<'_>, servers: &Servers) -> Result<Survey> {
     for _ in 0..MOST_PLANS {
         let survey = Survey::take(job, servers, &options.only).await?;
@@ -41,7 +41,7 @@ async fn plan(RunRequest { job, options, .. }: RunRequest<'_>, servers: &Servers
     Err(problem::run::target_busy().into())
 }
 
-/// Makes the plan, and puts the run's token into the control rows of its tables. All of the job's databases share `load`.
+/// Makes the plan, and puts the run's token into the control rows of its tables. All databases share `load`.
 pub(super) async fn select(
     request: RunRequest<'_>,
     servers: Servers,
@@ -53,43 +53,26 @@ pub(super) async fn select(
     let mut survey = plan(request, &servers).await?;
     let target = &servers.target;
     let control = survey.control.clone();
-    // The signal has to say so when a history is switched off.
-    let [progress, ..] = Readiness(&control).objects();
-    let had_loads =
-        survey.rows.iter().flat_map(|row| &row.state).any(|state| state.layout().shaping.any_load_column().is_some());
-    let signals_readiness = job.marks_loads() || had_loads && survey.target.table(&progress).is_some();
+    let signals_readiness = job.marks_loads() || has_signalled_before(&survey);
     if signals_readiness {
         Readiness(&control).create(target, &survey.target).await?;
     }
     survey.register(target).await?;
 
-    let mut own_rows = Vec::new();
-    for table in &survey.plan.tables {
-        // A damaged row, or one of another source, stays as it is, and its table is refused.
-        let row = survey.rows.find(&table.name).filter(|row| !row.switched_off && row.damage.is_none());
-        if let Some(row) = row.filter(|row| options.allow_new_source && !row.belongs_to(&survey.identity)) {
-            let accepted = row.reload.iter().flatten().cloned().chain([Hazard::Restored.name()]).collect_vec();
-            control.ask_for_reload(target, row, &accepted).await?;
-        }
-        own_rows.push(row.filter(|row| options.allow_new_source || row.belongs_to(&survey.identity)));
-    }
+    let own_rows = own_rows(options, &survey, target).await?;
     let from = own_rows.iter().flatten().filter_map(|row| row.processed_to).min();
     let log = RunLog(&control);
     let load = load.get_or_try_init(|| log.open(target, &survey.target, from, survey.clock.now)).await?;
     let load = Load { began: survey.clock.now.to_utc(), ..load.clone() };
     let ids = own_rows.iter().flatten().map(|row| row.id).collect_vec();
     let rows = control.take_over(target, &ids, &load, survey.clock.now.naive_local(), &survey.identity).await?;
-    let fence = |row: &ControlRow| Fence::new(&control, row.id, &load.token, signals_readiness);
     let place = Place::of(job);
-    let tables = survey
-        .plan
-        .tables
-        .iter()
-        .zip(&own_rows)
-        .map(|(planned, &row)| {
-            TableRun::new(planned, row, row.map(fence), options.only.is_empty() && survey.may_wait(planned), &place)
-        })
-        .collect();
+    let mut tables = Vec::new();
+    for (planned, row) in survey.plan.tables.iter().zip(own_rows) {
+        let fence = row.map(|row| Fence::new(&control, row.id, &load.token, signals_readiness));
+        let may_wait = options.only.is_empty() && survey.may_wait(planned);
+        tables.push(TableRun::new(planned, row, fence, may_wait, &place));
+    }
     survey.rows = rows;
 
     if job.snapshot && survey.source.database.allows_snapshot {
@@ -114,4 +97,34 @@ pub(super) async fn select(
         load,
         tables,
     })
+}
+
+/// A job that has lost its last load column still keeps `LoadReady` up, since that has to show when a history is
+/// switched off.
+fn has_signalled_before(survey: &Survey) -> bool {
+    let [load_progress, ..] = Readiness(&survey.control).objects();
+    let mut states = survey.rows.iter().flat_map(|row| &row.state);
+    states.any(|state| state.layout().shaping.any_load_column().is_some())
+        && survey.target.table(&load_progress).is_some()
+}
+
+/// Returns for each table of the plan the control row that the run takes over, if there is one. A damaged row, or one
+/// of another source, stays as it is, and its table is refused. But with `--allow-new-source` the row of another source
+/// is taken over, and is marked for a reload as after a restore.
+async fn own_rows<'a>(options: &Options, survey: &'a Survey, target: &Server) -> Result<Vec<Option<&'a ControlRow>>> {
+    let mut own_rows = Vec::new();
+    for table in &survey.plan.tables {
+        let row = survey.rows.find(&table.name).filter(|row| !row.switched_off && row.damage.is_none());
+        match row {
+            Some(row) if row.belongs_to(&survey.identity) => own_rows.push(Some(row)),
+            Some(row) if options.allow_new_source => {
+                let mut accepted = row.reload.clone().unwrap_or_default();
+                accepted.push(Hazard::Restored.name());
+                survey.control.ask_for_reload(target, row, &accepted).await?;
+                own_rows.push(Some(row));
+            }
+            _ => own_rows.push(None),
+        }
+    }
+    Ok(own_rows)
 }
