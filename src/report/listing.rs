@@ -12,11 +12,11 @@ pub trait Line: Default {
     fn status(&self) -> Status;
     fn error(&self) -> Option<&Message>;
     fn set_database(&mut self, database: &str);
-    /// Stands for all tables of a database that could not be looked into.
+    /// Makes the one line that stands for all tables of a database that could not be read.
     fn of_all(error: Message) -> Self;
 }
 
-/// Implements [`Line`] for a struct that has its four fields.
+/// Implements [`Line`] for a struct that has the fields `database`, `name`, `status` and `error`.
 macro_rules! is_a_line {
     ($table:ty) => {
         impl $crate::report::Line for $table {
@@ -67,7 +67,7 @@ impl<T: Line> From<Vec<T>> for Listing<T> {
 
 /// What a command found in one database, or in several.
 pub trait PerDatabase: Sized {
-    /// The command could not look into the database at all.
+    /// Makes the result for a database that the command could not read at all.
     fn failed(refusal: &Refusal, place: &Place) -> Self;
     fn in_database(self, database: &str) -> Self;
     fn merge(self, other: Self) -> Self;
@@ -79,7 +79,9 @@ impl<T: Line> PerDatabase for Listing<T> {
     }
 
     fn in_database(mut self, database: &str) -> Self {
-        self.tables.iter_mut().for_each(|table| table.set_database(database));
+        for table in &mut self.tables {
+            table.set_database(database);
+        }
         self
     }
 

@@ -32,7 +32,7 @@ pub enum Status {
     Skipped,
     /// The time ran out first, or a signal came.
     Unfinished,
-    /// Its `every` is not over, so it was left alone.
+    /// The table's `every` has not passed since its last run, so the table was left alone.
     Waiting,
 }
 
@@ -70,21 +70,25 @@ pub struct Report {
 
 impl Report {
     pub fn seen_messages(&self) -> HashSet<SeenMessage> {
-        self.tables.iter().filter_map(TableReport::seen_message).chain(self.error.iter().map(SeenMessage::of)).collect()
+        let mut seen: HashSet<_> = self.tables.iter().filter_map(TableReport::seen_message).collect();
+        if let Some(error) = &self.error {
+            seen.insert(SeenMessage::of(error));
+        }
+        seen
     }
 
-    /// Says whether a round has changed a row, or has other errors and warnings than the `known` ones of the last round.
+    /// Says whether a round has changed a row, or has other errors and warnings than the last round's `known` ones.
     pub fn is_news(&self, known: &HashSet<SeenMessage>) -> bool {
         self.tables.iter().any(TableReport::has_written) || self.seen_messages() != *known
     }
 }
 
-/// It stands for an error or a note, so that `run --every` tells of each only once.
+/// The hash of an error or a note, by which `run --every` tells of each only once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SeenMessage(u64);
 
 impl SeenMessage {
-    /// A server that is down refuses in other words from one try to the next.
+    /// The error of a server that is down has other words from one try to the next, so only the server's name counts.
     pub fn of_run(error: &anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(Error::Connect { server, .. }) => Self::of(server),
@@ -97,7 +101,7 @@ impl SeenMessage {
     }
 }
 
-/// This tells one run from all others.
+/// What tells one run from all others.
 #[derive(Debug, Serialize)]
 pub struct RunId {
     pub job: String,
@@ -111,7 +115,7 @@ pub struct RunId {
 pub struct TableReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub database: Option<String>,
-    /// It is set if the run holds the table's control row.
+    /// The id of the table's control row, if the run has taken that row over.
     #[serde(skip)]
     pub control_id: Option<i64>,
     pub name: String,
@@ -127,12 +131,12 @@ pub struct TableReport {
     pub audited: u64,
     /// New rows that wait for the next run, since they are stamped after the start of this one.
     pub deferred: u64,
-    /// It says whether the run has moved the table's view, if it has one.
+    /// Whether the run has moved the table's published view to this load, if the table has such a view.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<bool>,
     pub seconds: f64,
     pub source_seconds: f64,
-    /// A table that was skipped has one too, unless it is switched off.
+    /// Why the table failed or is unfinished. A skipped table has a reason here too, unless it is switched off.
     #[serde(flatten, serialize_with = "with_code")]
     pub error: Option<Message>,
     pub notes: Vec<String>,
@@ -145,7 +149,7 @@ impl TableReport {
         self.inserted + self.updated + self.deleted > 0
     }
 
-    /// Adds the rows, the time and the notes of an earlier turn in the same run.
+    /// Adds the rows, the time and the notes of an earlier pass in the same run.
     pub fn add(&mut self, earlier: Self) {
         self.read += earlier.read;
         self.inserted += earlier.inserted;

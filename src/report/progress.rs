@@ -8,7 +8,7 @@ use indicatif::{
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// By default it shows nothing.
+/// The progress lines of a command. The default terminal is hidden, and shows nothing.
 #[derive(Clone)]
 pub struct Terminal {
     lines: MultiProgress,
@@ -29,8 +29,8 @@ impl Terminal {
             }
         };
         let lines = MultiProgress::with_draw_target(target);
-        let overall = lines
-            .add(ProgressBar::hidden().with_style(style("{spinner} {msg}{rows}, {elapsed}").with_key("rows", rows)));
+        let overall_style = style("{spinner} {msg}{rows}, {elapsed}").with_key("rows", rows);
+        let overall = lines.add(ProgressBar::hidden().with_style(overall_style));
         Self { lines, overall }
     }
 
@@ -120,7 +120,8 @@ impl Progress {
     }
 }
 
-/// The first seconds and the first rows say little of the rest. The total is an estimate, which the rows may pass.
+/// Says whether the time that is left can be estimated. The first seconds and the first rows say little about the rest.
+/// `total` is itself an estimate, which `done` may exceed.
 fn has_estimate(elapsed: Duration, done: u64, total: u64) -> bool {
     let is_under_way = elapsed >= Duration::from_secs(5) && done >= total / 50 || elapsed >= Duration::from_secs(60);
     is_under_way && 0 < done && done < total
