@@ -1,4 +1,4 @@
-//! Erases rows and versions from the targets, children first, and then gives up the claims on those.
+//! Erases rows and versions from the targets, children first, and then gives up the claims on those targets.
 
 use std::collections::{HashMap, HashSet};
 
@@ -30,10 +30,20 @@ pub struct Eraser<'a> {
 /// What erasing would do.
 #[derive(Default)]
 pub struct Estimate {
-    /// These are the rows and the versions, by the id of their control row.
-    pub counts: HashMap<i64, (u64, u64)>,
+    /// What would be erased, by the id of each control row.
+    pub counts: HashMap<i64, Counts>,
+    /// The tables and views that would be dropped.
     pub dropped: Vec<ObjectName>,
+    /// Each refusal comes with the id of the control row that cannot be forgotten.
     pub refusals: Vec<(i64, Problem)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// The rows in the target.
+    pub rows: u64,
+    /// The rows in the target's histories.
+    pub versions: u64,
 }
 
 impl Eraser<'_> {
@@ -49,16 +59,16 @@ impl Eraser<'_> {
         Ok(self.target.connect().await?.value(rows.count()).await?)
     }
 
-    async fn finds(&self, query: Statement) -> Result<bool> {
+    async fn has_result(&self, query: Statement) -> Result<bool> {
         let ask = || async { Ok(self.target.connect().await?.maybe_row(query.clone()).await?.is_some()) };
         retrying(self.leaving.job.limits.retries, "forget", ask).await
     }
 
-    /// It only reads.
+    /// Finds out what erasing would do, and changes nothing.
     pub async fn estimate(&self, catalog: &Catalog) -> Result<Estimate> {
         let erasure = self.plan(catalog).await?;
         let mut estimate = Estimate { refusals: erasure.refusals.clone(), ..Estimate::default() };
-        let mut going: HashMap<&ObjectName, u64> = HashMap::new();
+        let mut erased_by_table: HashMap<&ObjectName, u64> = HashMap::new();
         let mut counted = Vec::new();
         for holding in &erasure.holdings {
             // A table's old name and its new one may both have had the same rows.
@@ -68,22 +78,24 @@ impl Eraser<'_> {
             counted.push(&holding.rows);
             let rows = self.count(&holding.rows).await?;
             let mut versions = 0;
-            *going.entry(&holding.rows.table).or_default() += rows;
+            *erased_by_table.entry(&holding.rows.table).or_default() += rows;
             for history in &holding.versions {
                 let count = self.count(history).await?;
-                *going.entry(&history.table).or_default() += count;
+                *erased_by_table.entry(&history.table).or_default() += count;
                 versions += count;
             }
             let counts = estimate.counts.entry(holding.control_id).or_default();
-            *counts = (counts.0 + rows, counts.1 + versions);
-            if rows > 0 {
-                let refusal = self.refusal(holding, &erasure, catalog).await?;
-                estimate.refusals.extend(refusal.map(|why| (holding.control_id, why)));
+            counts.rows += rows;
+            counts.versions += versions;
+            if rows > 0
+                && let Some(why) = self.refusal(holding, &erasure, catalog).await?
+            {
+                estimate.refusals.push((holding.control_id, why));
             }
         }
         estimate.dropped.extend(erasure.views.values().flatten().cloned());
         for table in erasure.ends.iter().flat_map(|end| &end.created).filter(|table| is_unlinked(catalog, table)) {
-            if going.get(table).copied().unwrap_or(0) >= self.count(&OwnedRows::all(table)).await? {
+            if erased_by_table.get(table).copied().unwrap_or(0) >= self.count(&OwnedRows::all(table)).await? {
                 estimate.dropped.push(table.clone());
             }
         }
@@ -98,10 +110,10 @@ impl Eraser<'_> {
         if !catalog.database.shows_everything {
             return Ok(Some(problem::deletes::may_cascade()));
         }
-        for key in keys_at(catalog, &holding.rows.table) {
+        for key in keys_referencing(catalog, &holding.rows.table) {
             let going =
                 erasure.holdings.iter().map(|other| &other.rows).filter(|rows| rows.table == key.child).collect_vec();
-            if self.finds(holding.rows.any_child_that_stays(key, &going)).await? {
+            if self.has_result(holding.rows.any_child_that_stays(key, &going)).await? {
                 return Ok(Some(problem::forget::referenced(key)));
             }
         }
@@ -127,7 +139,7 @@ impl Eraser<'_> {
         bail!(problem::run::target_busy())
     }
 
-    /// Does some work, and again with a new plan if another job has changed a record meanwhile.
+    /// Makes a plan and calls `work` with it. Starts again if another job has changed a record meanwhile.
     async fn with_plan<T>(&self, work: impl AsyncFn(&Erasure, &Catalog) -> Result<T>) -> Result<T> {
         let attempt = || async {
             let catalog = Catalog::read(self.target).await?;
@@ -143,26 +155,25 @@ impl Eraser<'_> {
     }
 
     async fn erase_rows(&self, erasure: &Erasure, catalog: &Catalog) -> Result<()> {
-        let whole: HashSet<_> = dropped_whole(erasure, catalog).collect();
+        let dropped: HashSet<_> = dropped_whole(erasure, catalog).collect();
         let by_table = erasure.holdings.iter().into_group_map_by(|holding| &holding.rows.table);
         let mut graph = DiGraphMap::<&ObjectName, ()>::new();
         for &table in by_table.keys().sorted() {
             graph.add_node(table);
         }
-        for key in catalog
-            .foreign_keys
-            .iter()
-            .filter(|key| by_table.contains_key(&key.child) && by_table.contains_key(&key.parent))
-        {
-            graph.add_edge(&key.parent, &key.child, ());
+        for key in &catalog.foreign_keys {
+            if by_table.contains_key(&key.child) && by_table.contains_key(&key.parent) {
+                graph.add_edge(&key.parent, &key.child, ());
+            }
         }
-        // The tables of one circle come together, and after all tables that point at them.
-        for circle in tarjan_scc(&graph) {
-            let holdings = circle.iter().flat_map(|table| &by_table[table]).copied().collect_vec();
-            let kept = holdings.iter().copied().filter(|holding| !whole.contains(&holding.rows.table)).collect_vec();
-            self.erase_circle(&kept, catalog).await?;
+        // Tables whose foreign keys form a cycle come together, and after all tables that reference them. Any other
+        // table is a cycle of its own.
+        for cycle in tarjan_scc(&graph) {
+            let holdings = cycle.iter().flat_map(|table| &by_table[table]).copied().collect_vec();
+            let kept = holdings.iter().copied().filter(|holding| !dropped.contains(&holding.rows.table)).collect_vec();
+            self.erase_cycle(&kept, catalog).await?;
             for holding in holdings {
-                for versions in holding.versions.iter().filter(|versions| !whole.contains(&versions.table)) {
+                for versions in holding.versions.iter().filter(|versions| !dropped.contains(&versions.table)) {
                     self.erase_versions(holding, versions).await?;
                 }
             }
@@ -170,28 +181,40 @@ impl Eraser<'_> {
         Ok(())
     }
 
-    async fn erase_circle(&self, holdings: &[&Holding], catalog: &Catalog) -> Result<()> {
-        // Rows that point at each other could never go, and a long chain would go one row at a time.
+    /// Empties the foreign keys among these tables as far as they allow NULL. Rows that reference each other could
+    /// otherwise never be deleted, and a long chain would go one row at a time.
+    async fn unlink_rows(&self, holdings: &[&Holding], catalog: &Catalog) -> Result<()> {
         for &holding in holdings {
             let within = catalog.foreign_keys.iter().filter(|key| {
                 key.child == holding.rows.table && holdings.iter().any(|other| other.rows.table == key.parent)
             });
-            for column in within.filter_map(|key| loose_column(catalog, key, &holding.rows)).collect_vec() {
+            for column in within.filter_map(|key| column_to_empty(catalog, key, &holding.rows)).collect_vec() {
                 while self.batch(holding, holding.rows.empty_column(column, MAX_LIVE_ROWS)).await? > 0 {}
             }
         }
-        let mut has_got_on = true;
-        while std::mem::take(&mut has_got_on) {
+        Ok(())
+    }
+
+    async fn erase_cycle(&self, holdings: &[&Holding], catalog: &Catalog) -> Result<()> {
+        self.unlink_rows(holdings, catalog).await?;
+        // A delete takes only rows that no other references, so deletes in one table may free rows in another.
+        let mut has_deleted = true;
+        while has_deleted {
+            has_deleted = false;
             for &holding in holdings {
-                let delete = holding.rows.delete(&keys_at(catalog, &holding.rows.table), MAX_LIVE_ROWS);
-                while let deleted @ 1.. = self.batch(holding, delete.clone()).await? {
+                let delete = holding.rows.delete(&keys_referencing(catalog, &holding.rows.table), MAX_LIVE_ROWS);
+                loop {
+                    let deleted = self.batch(holding, delete.clone()).await?;
+                    if deleted == 0 {
+                        break;
+                    }
                     self.terminal.add_rows(deleted);
-                    has_got_on = true;
+                    has_deleted = true;
                 }
             }
         }
         for holding in holdings {
-            if self.finds(holding.rows.any()).await? {
+            if self.has_result(holding.rows.any()).await? {
                 bail!(problem::forget::rows_in_a_circle(&holding.rows.table));
             }
         }
@@ -224,7 +247,7 @@ impl Eraser<'_> {
 
     async fn give_up_claims(&self, erasure: &Erasure, catalog: &Catalog) -> Result<()> {
         let control = Control::of(self.leaving.job);
-        let whole = dropped_whole(erasure, catalog).collect_vec();
+        let dropped = dropped_whole(erasure, catalog).collect_vec();
         let drop_views = |target: &ObjectName| erasure.views[target].iter().map(ddl::drop_view).join("");
         for update in &erasure.updates {
             let views = Some(drop_views(&update.target.name)).filter(|script| !script.is_empty());
@@ -236,7 +259,9 @@ impl Eraser<'_> {
             let mut script = drop_views(target);
             for table in histories.iter().chain([target]).filter_map(|name| catalog.table(name)) {
                 let may_go = created.contains(&table.name) && is_unlinked(catalog, &table.name);
-                if may_go && (whole.contains(&&table.name) || !self.finds(OwnedRows::all(&table.name).any()).await?) {
+                if may_go
+                    && (dropped.contains(&&table.name) || !self.has_result(OwnedRows::all(&table.name).any()).await?)
+                {
                     script += &ddl::drop_table(&table.name);
                 } else {
                     script.extend(table.properties.keys().map(|name| ddl::drop_property(&table.name, name)));
@@ -252,16 +277,17 @@ impl Eraser<'_> {
     }
 }
 
-fn keys_at<'a>(catalog: &'a Catalog, table: &ObjectName) -> Vec<&'a ForeignKey> {
+fn keys_referencing<'a>(catalog: &'a Catalog, table: &ObjectName) -> Vec<&'a ForeignKey> {
     catalog.foreign_keys.iter().filter(|key| key.parent == *table).collect()
 }
 
-/// A run creates no foreign key, so a table that has one is also somebody else's work.
+/// Says whether no foreign key touches the table. A run creates no foreign key, so a table that has one is partly
+/// somebody else's work, and is not dropped.
 fn is_unlinked(catalog: &Catalog, table: &ObjectName) -> bool {
     catalog.foreign_keys.iter().all(|key| key.parent != *table && key.child != *table)
 }
 
-/// Lists the tables that are dropped with their rows, since all of those are to go.
+/// Lists the tables whose rows need no deleting, since all of their rows are to go and the tables are dropped.
 fn dropped_whole<'a>(erasure: &'a Erasure, catalog: &'a Catalog) -> impl Iterator<Item = &'a ObjectName> {
     let owned = erasure.holdings.iter().flat_map(|holding| holding.versions.iter().chain([&holding.rows]));
     let unshared: HashSet<_> = owned.filter(|rows| rows.constants.is_empty()).map(|rows| &rows.table).collect();
@@ -273,7 +299,7 @@ fn dropped_whole<'a>(erasure: &'a Erasure, catalog: &'a Catalog) -> impl Iterato
 }
 
 /// Returns a column of the foreign key that can be emptied in many rows.
-fn loose_column<'a>(catalog: &Catalog, key: &'a ForeignKey, rows: &OwnedRows) -> Option<&'a ColumnName> {
+fn column_to_empty<'a>(catalog: &Catalog, key: &'a ForeignKey, rows: &OwnedRows) -> Option<&'a ColumnName> {
     let table = catalog.table(&key.child)?;
     key.child_columns.iter().find(|name| {
         // Both names are the catalog's, and in a case-sensitive target `a` and `A` are two columns.

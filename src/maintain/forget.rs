@@ -2,13 +2,16 @@
 //!
 //! It erases all that the command line names, or nothing.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use super::{
-    eraser::Eraser,
+    eraser::{Counts, Eraser, Estimate},
     result::{Forgotten, ForgottenTable},
     selection::Selection,
 };
@@ -29,21 +32,42 @@ pub struct ForgetRequest<'a> {
     /// Without this, nothing is changed.
     pub is_confirmed: bool,
     pub wait: Duration,
-    /// It is called only if the source has to be asked, since that may be gone with its password.
+    /// Loads the job with its source. It is called only if the source has to be asked, since the source and its
+    /// password may be gone.
     pub with_source: &'a (dyn Fn() -> Result<Job, Invalid> + Sync),
     pub terminal: Terminal,
 }
 
-/// A database, or with `None` the job's one source, and one of its tables, or with `None` all of them.
-type Subject = (Option<String>, Option<ObjectName>);
+/// What one line of the result is about.
+#[derive(Clone)]
+struct Subject {
+    /// It is `None` for the job's one source.
+    database: Option<String>,
+    /// It is `None` for all tables of the database.
+    table: Option<ObjectName>,
+}
+
+impl Subject {
+    fn of_row(job: &Job<()>, row: &ControlRow) -> Self {
+        let database = if job.databases.is_some() { row.database.clone() } else { None };
+        Self { database, table: Some(row.name.clone()) }
+    }
+
+    fn of_database(name: &str) -> Self {
+        Self { database: Some(name.to_owned()), table: None }
+    }
+
+    fn line(self) -> ForgottenTable {
+        let name = self.table.map_or("*.*".to_owned(), |table| table.to_string());
+        ForgottenTable { database: self.database, name, ..ForgottenTable::default() }
+    }
+}
 
 pub async fn forget(job: &Job<()>, request: &ForgetRequest<'_>) -> Result<Forgotten> {
     let target = Server::new(&job.target, Side::Target, &job.limits);
     let control = Control::of(job);
-    let _lock = match request.is_confirmed {
-        true => Some(Lock::acquire(&target, &control, Asker::new("forget", request.wait)).await?),
-        false => None,
-    };
+    let asker = Asker::new("forget", request.wait);
+    let _lock = if request.is_confirmed { Some(Lock::acquire(&target, &control, asker).await?) } else { None };
     let catalog = Catalog::read(&target).await?;
     refuse_foreign_tables(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;
@@ -67,34 +91,45 @@ pub async fn forget(job: &Job<()>, request: &ForgetRequest<'_>) -> Result<Forgot
     }
     let estimate = eraser.estimate(&catalog).await?;
     if !estimate.refusals.is_empty() {
-        let by_id: HashMap<_, _> = leaving.rows.iter().map(|row| (row.id, subject(job, row))).collect();
+        let by_id: HashMap<_, _> = leaving.rows.iter().map(|row| (row.id, Subject::of_row(job, row))).collect();
         return Ok(refused(job, estimate.refusals.into_iter().map(|(id, why)| (by_id[&id].clone(), why)).collect()));
     }
 
-    let mut tables = Vec::new();
-    for row in &leaving.rows {
-        let (rows, versions) = estimate.counts.get(&row.id).copied().unwrap_or_default();
-        tables.push(ForgottenTable { rows, versions, ..line(subject(job, row)) });
-    }
-    let has_no_row =
-        |name: &&String| !leaving.rows.iter().flat_map(|row| &row.database).any(|its| same_name(its, name));
-    tables.extend(leaving.databases.iter().filter(has_no_row).map(|name| line((Some(name.clone()), None))));
     if request.is_confirmed {
         create_tables(&control, &target, &catalog).await?;
         erase(&eraser, &control, &catalog, &rows, &known).await?;
     }
-    let asked = Place::of(job).tables(request.tables.iter().map(|pattern| pattern.0.clone()));
-    let asked = asked.databases(job.only_databases.iter().flat_map(|only| only.names.clone()));
-    Ok(Forgotten {
+    Ok(forgotten(request, &leaving, &estimate))
+}
+
+/// Makes the result that says what was erased, or what would be.
+fn forgotten(request: &ForgetRequest, leaving: &Leaving, estimate: &Estimate) -> Forgotten {
+    let job = leaving.job;
+    let mut tables = Vec::new();
+    for row in &leaving.rows {
+        let Counts { rows, versions } = estimate.counts.get(&row.id).copied().unwrap_or_default();
+        tables.push(ForgottenTable { rows, versions, ..Subject::of_row(job, row).line() });
+    }
+    for name in &leaving.databases {
+        let has_row = leaving.rows.iter().any(|row| row.database.as_ref().is_some_and(|its| same_name(its, name)));
+        if !has_row {
+            tables.push(Subject::of_database(name).line());
+        }
+    }
+    let asked_tables = request.tables.iter().map(|pattern| pattern.0.clone());
+    let asked_databases = job.only_databases.as_ref().map(|only| only.names.clone()).unwrap_or_default();
+    let asked = Place::of(job).tables(asked_tables).databases(asked_databases);
+    Forgotten {
         status: Status::Ok,
         erased: request.is_confirmed,
         tables,
         dropped: estimate.dropped.iter().map(ObjectName::to_string).collect(),
-        notes: notes(&leaving),
+        notes: notes(leaving),
         command: (!request.is_confirmed).then(|| asked.command(Action::ForgetNow)),
-    })
+    }
 }
 
+/// Erases the rows, and then the traces of their tables and databases in the control tables.
 async fn erase(
     eraser: &Eraser<'_>,
     control: &Control,
@@ -112,7 +147,7 @@ async fn erase(
     let redaction = Redaction::new(forgotten.collect(), kept.collect());
     let forgetting =
         Forgetting { control, target, catalog, leaving: &leaving.rows, databases: &leaving.databases, redaction };
-    // A name that stays in `except` would pass for a slip, unless the job remembers that it has matched.
+    // A name that stays in `except` would look misspelt, unless the job remembers that it has matched.
     let unnamed = tables.iter().filter(|table| !is_excepted(leaving.job, table)).cloned().collect_vec();
 
     retrying(retries, "forget", || forgetting.begin()).await?;
@@ -123,19 +158,10 @@ async fn erase(
     retrying(retries, "forget", || forgetting.end()).await
 }
 
-fn subject(job: &Job<()>, row: &ControlRow) -> Subject {
-    (row.database.clone().filter(|_| job.databases.is_some()), Some(row.name.clone()))
-}
-
-fn line((database, table): Subject) -> ForgottenTable {
-    let name = table.map_or("*.*".to_owned(), |table| table.to_string());
-    ForgottenTable { database, name, ..ForgottenTable::default() }
-}
-
 fn refused(job: &Job<()>, refusals: Vec<(Subject, Problem)>) -> Forgotten {
     let failed = |(subject, why): (Subject, Problem)| {
-        let place = Place::of(job).databases(subject.0.clone()).tables(subject.1.clone());
-        ForgottenTable { status: Status::Failed, error: Some(why.message(&place)), ..line(subject) }
+        let place = Place::of(job).databases(subject.database.clone()).tables(subject.table.clone());
+        ForgottenTable { status: Status::Failed, error: Some(why.message(&place)), ..subject.line() }
     };
     let tables = refusals.into_iter().map(failed).collect();
     Forgotten { status: Status::Failed, erased: false, tables, dropped: Vec::new(), notes: Vec::new(), command: None }
@@ -143,10 +169,10 @@ fn refused(job: &Job<()>, refusals: Vec<(Subject, Problem)>) -> Forgotten {
 
 fn not_retired(leaving: &Leaving, known: &[KnownDatabase]) -> Vec<(Subject, Problem)> {
     let subjects = if leaving.databases.is_empty() {
-        leaving.rows.iter().filter(|row| !row.switched_off).map(|row| subject(leaving.job, row)).collect_vec()
+        leaving.rows.iter().filter(|row| !row.switched_off).map(|row| Subject::of_row(leaving.job, row)).collect_vec()
     } else {
         let active = known.iter().filter(|known| leaving.databases.contains(&known.name) && !known.is_retired());
-        active.map(|known| (Some(known.name.clone()), None)).collect()
+        active.map(|known| Subject::of_database(&known.name)).collect()
     };
     subjects.into_iter().map(|subject| (subject, problem::forget::not_retired())).collect()
 }
@@ -154,36 +180,44 @@ fn not_retired(leaving: &Leaving, known: &[KnownDatabase]) -> Vec<(Subject, Prob
 /// Finds what the next run would copy again.
 async fn still_in_source(leaving: &Leaving<'_>, request: &ForgetRequest<'_>) -> Result<Vec<(Subject, Problem)>> {
     let job = leaving.job;
-    let is_covered = |name: &&String| job.databases.as_ref().is_some_and(|databases| databases.covers(name));
-    let databases = leaving.databases.iter().filter(is_covered).collect_vec();
-    // A job with no [[table]] copies what its control table lists.
-    let is_matched = |row: &&&ControlRow| !job.entries.is_empty() && job.settings_of(&row.name).is_some();
-    let mut tables = leaving.rows.iter().filter(is_matched).map(|row| subject(job, row)).collect_vec();
-    tables.retain(|(database, _)| leaving.databases.is_empty() && database.iter().all(|name| is_covered(&name)));
+    let is_covered = |name: &str| job.databases.as_ref().is_some_and(|databases| databases.covers(name));
+    let databases = leaving.databases.iter().filter(|name| is_covered(name)).collect_vec();
+    let mut tables: BTreeMap<Option<String>, Vec<ObjectName>> = BTreeMap::new();
+    // A job with no [[table]] copies only what its control table lists, so it would not copy a forgotten table again.
+    if leaving.databases.is_empty() && !job.entries.is_empty() {
+        for row in &leaving.rows {
+            let database = Subject::of_row(job, row).database;
+            if job.settings_of(&row.name).is_some() && database.as_deref().is_none_or(is_covered) {
+                tables.entry(database).or_default().push(row.name.clone());
+            }
+        }
+    }
     if databases.is_empty() && tables.is_empty() {
         return Ok(Vec::new());
     }
 
     let source = Server::new(&(request.with_source)()?.source, Side::Source, &job.limits);
     let list = if job.databases.is_some() { Some(list_databases(&source).await?) } else { None };
-    let is_listed = |name: &str| list.iter().flat_map(|list| &list.databases).any(|found| same_name(&found.name, name));
+    let listed = list.as_ref().map_or(&[][..], |list| &list.databases);
+    let is_listed = |name: &str| listed.iter().any(|found| same_name(&found.name, name));
     let has_gap = list.as_ref().is_some_and(|list| list.gap.is_some());
     let mut refusals = Vec::new();
     for name in databases {
         if is_listed(name) {
-            refusals.push(((Some(name.clone()), None), problem::forget::database_in_source()));
+            refusals.push((Subject::of_database(name), problem::forget::database_in_source()));
         } else if has_gap {
-            refusals.push(((Some(name.clone()), None), problem::forget::database_may_be_in_source()));
+            refusals.push((Subject::of_database(name), problem::forget::database_may_be_in_source()));
         }
     }
-    for (database, tables) in tables.into_iter().into_group_map().into_iter().sorted() {
-        let there = match &database {
+    for (database, tables) in tables {
+        let in_source = match &database {
             None => list_tables(&source).await?,
             Some(name) if is_listed(name) || has_gap => list_tables(&source.in_database(name)).await?,
             Some(_) => continue,
         };
-        for table in tables.into_iter().flatten().filter(|table| there.iter().any(|name| name.same_as(table))) {
-            refusals.push(((database.clone(), Some(table)), problem::forget::table_in_source()));
+        for table in tables.into_iter().filter(|table| in_source.iter().any(|name| name.same_as(table))) {
+            let subject = Subject { database: database.clone(), table: Some(table) };
+            refusals.push((subject, problem::forget::table_in_source()));
         }
     }
     Ok(refusals)
@@ -193,14 +227,17 @@ fn is_excepted(job: &Job<()>, table: &ObjectName) -> bool {
     job.excepted_tables().any(|name| name.matches(table))
 }
 
+/// Points out the forgotten databases and tables that the job file still names.
 fn notes(leaving: &Leaving) -> Vec<String> {
     let job = leaving.job;
     let mut named = Vec::new();
-    for (name, databases) in leaving.databases.iter().cartesian_product(&job.databases) {
-        if databases.excepted().any(|its| same_name(its, name)) {
-            named.push((name.clone(), "`except`"));
-        } else if databases.spells_out(name) {
-            named.push((name.clone(), "`databases`"));
+    if let Some(databases) = &job.databases {
+        for name in &leaving.databases {
+            if databases.excepted().any(|its| same_name(its, name)) {
+                named.push((name.clone(), "`except`"));
+            } else if databases.spells_out(name) {
+                named.push((name.clone(), "`databases`"));
+            }
         }
     }
     for table in leaving.whole_tables() {

@@ -25,7 +25,8 @@ pub async fn reload(job: &Job, tables: &[Pattern], wait: Duration) -> Result<Mai
 
 /// Without `tables`, the command line has named the database, and means all of it.
 async fn reload_database(job: &Job, servers: &Servers, tables: &[Pattern]) -> Result<Maintenance> {
-    // A pattern does not bring back what was retired on purpose. Nor does a table's name, if only some databases have retired it.
+    // A pattern does not bring back what was retired on purpose. If only some databases have retired a table, its name
+    // does not bring it back either, unless the command line names the databases too.
     let is_taken_up = |row: &ControlRow| {
         let is_named = tables.iter().any(|named| named.0.same_as(&row.name));
         tables.is_empty() || is_named && (job.only_databases.is_some() || !servers.siblings.any_copies(&row.name))
@@ -44,11 +45,12 @@ async fn reload_database(job: &Job, servers: &Servers, tables: &[Pattern]) -> Re
 
     let mut reloaded = Vec::new();
     for table in &survey.plan.tables {
-        let (name, costs) = match &table.standing {
-            Standing::Runnable(plan) => (table.name.to_string(), ask(servers, &survey, table, plan).await),
-            Standing::Refused(why) | Standing::Gone(why) => (table.name.to_string(), Err(why.clone().into())),
+        let costs = match &table.standing {
+            Standing::Runnable(plan) => ask_for_reload(servers, &survey, table, plan).await,
+            Standing::Refused(why) | Standing::Gone(why) => Err(why.clone().into()),
             Standing::SwitchedOff => continue,
         };
+        let name = table.name.to_string();
         reloaded.push(match costs {
             Ok(costs) => Maintained {
                 name,
@@ -65,8 +67,8 @@ async fn reload_database(job: &Job, servers: &Servers, tables: &[Pattern]) -> Re
     Ok(reloaded.into())
 }
 
-/// Returns what the next run gives up.
-async fn ask(servers: &Servers, survey: &Survey, table: &Planned, plan: &TablePlan) -> Result<Vec<String>> {
+/// Stores in the control row that the user has accepted the table's hazards. Returns what the next run gives up.
+async fn ask_for_reload(servers: &Servers, survey: &Survey, table: &Planned, plan: &TablePlan) -> Result<Vec<String>> {
     let row = survey.rows.find(&table.name).with_context(problem::control::row_gone)?;
     let accepted = admit(survey, servers, table, plan, Consent::Anything, 0).await?.accepted;
     let names = accepted.iter().map(Hazard::name).chain(row.reload.clone().unwrap_or_default()).unique().collect_vec();

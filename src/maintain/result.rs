@@ -17,7 +17,7 @@ pub struct Maintained {
     pub name: String,
     pub status: Status,
     pub done: Option<String>,
-    /// The next run gives these up.
+    /// What the next run gives up because of the hazards that `reload` has accepted.
     pub costs: Vec<String>,
     #[serde(flatten, serialize_with = "with_code")]
     pub error: Option<Message>,
@@ -26,13 +26,13 @@ pub struct Maintained {
 #[derive(Debug, Serialize)]
 pub struct Forgotten {
     pub status: Status,
-    /// Without this, the result says what would be erased.
+    /// If this is false, the result says what would be erased.
     pub erased: bool,
     pub tables: Vec<ForgottenTable>,
     /// These tables and views are dropped.
     pub dropped: Vec<String>,
     pub notes: Vec<String>,
-    /// This is the command that erases it, if it has only been listed.
+    /// The command that does the erasing, if this result only lists what would be erased.
     pub command: Option<String>,
 }
 
@@ -43,7 +43,7 @@ pub struct ForgottenTable {
     pub name: String,
     pub status: Status,
     pub rows: u64,
-    /// These are its rows in the history.
+    /// The number of the table's rows in its history.
     pub versions: u64,
     #[serde(flatten, serialize_with = "with_code")]
     pub error: Option<Message>,

@@ -39,20 +39,29 @@ pub async fn retire(job: &Job<()>, tables: &[Pattern], wait: Duration) -> Result
     retirement.retire(&leaving, Retired::ByCommand).await?;
 
     let line = |database: Option<String>, table: Option<&ObjectName>| {
-        // The command that undoes this one is about the same tables and databases.
-        let job_place = Place::of(job);
-        let undo = match table {
-            Some(table) if database.is_none() || !is_whole && job.only_databases.is_none() => job_place.table(table),
-            Some(table) if !is_whole => job_place.table(table).databases(database.clone()),
-            _ => job_place.databases(database.clone()),
-        };
+        let undo = place_of_undo(job, is_whole, database.clone(), table);
         let name = table.map_or("*.*".to_owned(), ObjectName::to_string);
         let done = Some(problem::notes::just_retired().wording(&undo).line());
         Maintained { database, name, done, ..Maintained::default() }
     };
-    let of_tables =
-        leaving.iter().map(|row| line(row.database.clone().filter(|_| job.databases.is_some()), Some(&row.name)));
-    let never_copied =
-        known.iter().filter(|known| is_whole && known.tables.is_empty() && databases.contains(&known.name));
-    Ok(of_tables.chain(never_copied.map(|known| line(Some(known.name.clone()), None))).collect_vec().into())
+    let mut lines = Vec::new();
+    for row in &leaving {
+        let database = if job.databases.is_some() { row.database.clone() } else { None };
+        lines.push(line(database, Some(&row.name)));
+    }
+    if is_whole {
+        let never_copied = known.iter().filter(|known| known.tables.is_empty() && databases.contains(&known.name));
+        lines.extend(never_copied.map(|known| line(Some(known.name.clone()), None)));
+    }
+    Ok(lines.into())
+}
+
+/// Returns what the command that undoes this one has to name, so that it is about the same tables and databases.
+fn place_of_undo(job: &Job<()>, is_whole: bool, database: Option<String>, table: Option<&ObjectName>) -> Place {
+    let place = Place::of(job);
+    match table {
+        Some(table) if database.is_none() || !is_whole && job.only_databases.is_none() => place.table(table),
+        Some(table) if !is_whole => place.table(table).databases(database),
+        _ => place.databases(database),
+    }
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub struct Selection<'a> {
-    /// A job with one source has none.
+    /// The databases that the command means. The list is empty for a job with one source.
     pub databases: Vec<String>,
     /// The command means these databases as a whole, and not just the tables that they have now.
     pub is_whole: bool,
@@ -26,15 +26,20 @@ impl<'a> Selection<'a> {
     pub fn new(job: &Job<()>, rows: &'a ControlRows, known: Vec<String>, tables: &[Pattern]) -> Result<Self> {
         let databases = meant_databases(job, rows, known)?;
         let is_whole = tables.is_empty() || tables.iter().any(|wanted| wanted.0 == ObjectName::new("*", "*"));
-        let rows = meant_rows(job, rows, &databases, if is_whole && !databases.is_empty() { &[] } else { tables })?;
+        // A whole database may have no control row, and `*.*` would then be refused for matching nothing.
+        let patterns: &[Pattern] = if is_whole && !databases.is_empty() { &[] } else { tables };
+        let rows = meant_rows(job, rows, &databases, patterns)?;
         Ok(Self { databases, is_whole, rows })
     }
 }
 
-/// A database can be meant after the job has stopped matching it.
+/// Chooses among all databases that the control tables know, so a command can name one that the job no longer matches.
 fn meant_databases(job: &Job<()>, rows: &ControlRows, known: Vec<String>) -> Result<Vec<String>> {
-    let of_rows = rows.iter().flat_map(|row| &row.database).filter(|_| job.databases.is_some());
-    let all = known.iter().chain(of_rows).unique_by(|name| name.to_lowercase()).cloned().collect_vec();
+    let mut names = known;
+    if job.databases.is_some() {
+        names.extend(rows.iter().filter_map(|row| row.database.clone()));
+    }
+    let all = names.into_iter().unique_by(|name| name.to_lowercase()).collect_vec();
     let Some(only) = &job.only_databases else { return Ok(all) };
     let meant = all.iter().filter(|name| only.picks(name, &all)).cloned().collect_vec();
     if meant.is_empty() {
