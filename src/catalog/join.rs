@@ -38,7 +38,7 @@ impl Database {
             name: row.name,
             created: row.create_date,
             allows_snapshot: row.snapshot_isolation_state == Some(1),
-            versions_reads: row.is_read_committed_snapshot_on == Some(true) || !dialect.escalates_locks(),
+            has_read_committed_snapshot: row.is_read_committed_snapshot_on == Some(true) || !dialect.escalates_locks(),
             builder: Builder::new(row.edition, row.major_version),
             tracking_version: None,
             hides_transactions: false,

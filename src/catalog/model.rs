@@ -30,7 +30,7 @@ pub struct Database {
     pub code_page: u32,
     pub allows_snapshot: bool,
     /// READ COMMITTED reads row versions, and takes no locks.
-    pub versions_reads: bool,
+    pub has_read_committed_snapshot: bool,
     /// This is true on a readable secondary.
     pub read_only: bool,
     /// The login may not see other logins' open transactions. This is not in the catalog, and is set from the reading

@@ -28,7 +28,7 @@ impl Catalog {
     }
 
     /// Reads these schemas, or with `None` all schemas.
-    pub async fn read_some(server: &Server, schemas: Option<&BTreeSet<String>>) -> Result<Self> {
+    pub async fn read_schemas_or_all(server: &Server, schemas: Option<&BTreeSet<String>>) -> Result<Self> {
         match schemas {
             Some(schemas) => Self::read_schemas(server, schemas).await,
             None => Self::read(server).await,

@@ -174,7 +174,7 @@ async fn run_job(job: &Job, options: &Options, every: Option<TimeLimit>, screen:
 
 fn copy_request(args: CopyArgs, config: &Path, terminal: Terminal) -> Result<(Job, CopyRequest), Invalid> {
     let job = match args.source.zip(args.target) {
-        Some((source, target)) => Job::between_strings(&source, &target, None)?,
+        Some((source, target)) => Job::from_connection_strings(&source, &target, None)?,
         None => Job::load(config)?,
     };
     if job.databases.is_some() {

@@ -163,7 +163,7 @@ impl Forgetting<'_> {
                 && let Some(forgotten) = constants.get(&row.name.folded())
             {
                 for constants in forgotten {
-                    state.spares(constants);
+                    state.drops_fills_of_retired(constants);
                 }
             }
             let new_state = if spared == row.state { None } else { Some(serde_json::to_string(&spared)?) };

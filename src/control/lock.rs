@@ -25,14 +25,14 @@ pub struct Lock {
 
 /// Who asks for a job's lock, and how.
 #[derive(Debug, Clone, Copy)]
-pub struct Asker {
+pub struct LockRequest {
     pub command: &'static str,
     pub wait: Duration,
     /// A round of `run --every` lets any command that is waiting go first.
     pub gives_way: bool,
 }
 
-impl Asker {
+impl LockRequest {
     pub fn new(command: &'static str, wait: Duration) -> Self {
         Self { command, wait, gives_way: false }
     }
@@ -40,13 +40,13 @@ impl Asker {
 
 impl Lock {
     /// Takes a job's lock, and stores in the same request who holds it.
-    pub async fn acquire(target: &Server, control: &Control, asker: Asker) -> Result<Self> {
+    pub async fn acquire(target: &Server, control: &Control, lock_request: LockRequest) -> Result<Self> {
         let name = LockName::of(target, &control.table);
         let waiting = LockName::of_waiting(target, &control.table);
         let mut params = Params::default();
         let mut request = name.request("@lock", Mode::Exclusive, "Session", WAIT_FOR_A_DEAD_RUN);
-        request += &format!("IF @lock >= 0 {}", control.replace_holder(target, asker.command, &mut params));
-        if asker.gives_way {
+        request += &format!("IF @lock >= 0 {}", control.replace_holder(target, lock_request.command, &mut params));
+        if lock_request.gives_way {
             request =
                 format!("IF APPLOCK_TEST('public', N'{waiting}', 'Exclusive', 'Session') = 1 BEGIN\n{request}END;\n");
         }
@@ -58,15 +58,15 @@ impl Lock {
         if connection.value::<i64>(request.clone()).await? >= 0 {
             return Ok(Self { connection, name });
         }
-        if started.elapsed() < asker.wait && !asker.gives_way {
+        if started.elapsed() < lock_request.wait && !lock_request.gives_way {
             let holder = control.holder(target).await?.summary().unwrap_or_else(|| "another run".to_owned());
             tracing::warn!(
                 "waiting up to {} for the lock, which {holder} holds",
-                humantime::format_duration(asker.wait)
+                humantime::format_duration(lock_request.wait)
             );
             connection.execute(waiting.request("@waiting", Mode::Shared, "Session", WAIT_FOR_A_DEAD_RUN)).await?;
             let mut is_granted = false;
-            while !is_granted && started.elapsed() < asker.wait {
+            while !is_granted && started.elapsed() < lock_request.wait {
                 is_granted = connection.value::<i64>(request.clone()).await? >= 0;
             }
             connection.execute(waiting.release()).await?;

@@ -90,14 +90,14 @@ pub(super) fn literal(id: Uuid) -> String {
 
 /// A quick look at the target, which shows whether its catalog and its records have to be read again.
 #[derive(Debug, Default)]
-pub struct Glance {
+pub struct TargetCheck {
     /// This changes whenever a table's definition or a record does.
-    pub stamp: Vec<Row>,
+    pub fingerprint: Vec<Row>,
     /// These targets are being altered right now.
     pub busy: Vec<ObjectName>,
 }
 
-impl Glance {
+impl TargetCheck {
     /// `tables` hold records, and may be missing.
     pub async fn take(target: &Server, tables: &[ObjectName]) -> Result<Self> {
         let mut connection = target.connect().await?;
@@ -115,18 +115,18 @@ impl Glance {
         if connection.dialect().has_exact_catalog() {
             query += "SELECT COUNT(*) AS stamp, MAX(modify_date) FROM sys.tables WITH (NOLOCK);";
         }
-        let mut glance = Self::default();
+        let mut check = Self::default();
         for row in connection.results(query).await?.into_iter().flat_map(|result| result.rows) {
             // The query for busy targets has one column, and those for the stamp have two.
             match &row[..] {
                 [name] => {
                     if let Ok(table) = scalar::<String>(name)?.parse() {
-                        glance.busy.push(table);
+                        check.busy.push(table);
                     }
                 }
-                _ => glance.stamp.push(row),
+                _ => check.fingerprint.push(row),
             }
         }
-        Ok(glance)
+        Ok(check)
     }
 }

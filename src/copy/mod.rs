@@ -64,7 +64,7 @@ pub async fn copy(job: &Job, request: &CopyRequest, stop: &CancellationToken) ->
     );
     let stopped = || anyhow::Error::from(problem::run::copy_stopped_by_signal());
     let prepared = async {
-        Pause::new(job, &servers.source).sit_out(request.terminal.pause()).await?;
+        Pause::new(job, &servers.source).wait_until_over(request.terminal.pause()).await?;
         retrying(job.limits.retries, &request.into, || prepare(request, &servers)).await
     };
     let Prepared { destination, creation, query } =
@@ -169,7 +169,8 @@ async fn prepare(request: &CopyRequest, servers: &Servers) -> Result<Prepared> {
     let name = table.map_or(&request.into, |table| &table.name).clone();
     let mapping =
         TableMapping { source: name.clone(), target: name, columns: mapped.columns, ..TableMapping::default() };
-    let query = request.query.carried(&mapping, columns.len()).map_err(|why| problem::source::query_not_plain(&why))?;
+    let query =
+        request.query.with_wire_types(&mapping, columns.len()).map_err(|why| problem::source::query_not_plain(&why))?;
     let columns = mapping.columns.iter().map(|c| c.target.clone()).collect_vec();
     let creation = match table {
         None => {

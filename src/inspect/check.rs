@@ -170,7 +170,7 @@ fn check_source(survey: &Survey, source_user: &str, findings: &mut Findings) {
             findings.warn(Subject::Source, problem, Some(grant_view_definition(source_user)));
         }
     }
-    if !source.allows_snapshot && !source.versions_reads {
+    if !source.allows_snapshot && !source.has_read_committed_snapshot {
         let fix = ddl::allow_snapshots(&source.name);
         let problem = "snapshot isolation and READ_COMMITTED_SNAPSHOT are both off, so reads wait for writers, \
             and can hold them up briefly";

@@ -54,7 +54,7 @@ pub async fn init(path: &Path, source: &str, target: &str, databases: Vec<String
         return Err(unwritable(&"it exists already; move it away, or name another file with -c").into());
     }
     let databases = if databases.is_empty() { None } else { Some(Databases::of(databases)) };
-    let asked = Job::between_strings(source, target, databases)?;
+    let asked = Job::from_connection_strings(source, target, databases)?;
     let Sample { mut job, servers, mut catalog, databases, rare_tables, unread } = Sample::take(&asked).await?;
     let clock = servers.source.read_clock().await?;
     // Without VIEW DEFINITION the plan would refuse every table. It is left to `check` to name that missing grant.

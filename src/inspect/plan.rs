@@ -96,7 +96,7 @@ async fn preview_table(
     with_sql: bool,
 ) -> Result<TablePreview> {
     let mut admission = admit(survey, servers, table, plan, Consent::None, 0).await?;
-    admission.state.owes_builds(plan.changes.builds.len(), job.limits.max_time.is_some());
+    admission.state.update_builds(plan.changes.builds.len(), job.limits.max_time.is_some());
     let is_unchanged = admission.changes_nothing(survey.rows.find(&table.name));
     let Admission { mut state, ddl, .. } = admission;
     let mut notes = plan.changes.remarks.clone();
@@ -163,7 +163,7 @@ fn due_steps(state: &mut State, clock: &ClockReading, is_target_empty: bool) -> 
     let now = clock.now.to_utc();
     let mut steps = state.steps(now).filter(|&step| step == Step::Fill).collect_vec();
     // This drops every fill from the state, as if it had been made.
-    state.owes_fills(&[], |_| false);
+    state.update_fills(&[], |_| false);
     if is_target_empty {
         state.found_no_rows();
     } else {

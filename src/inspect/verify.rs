@@ -62,7 +62,7 @@ pub struct TableVerification {
 pub async fn verify(job: &Job, only: &[Pattern]) -> Result<Verification> {
     let servers = Servers::new(job);
     let pause = Pause::new(job, &servers.home);
-    pause.sit_out(pending()).await?;
+    pause.wait_until_over(pending()).await?;
     let verify = async |job: &Job, servers: &Servers| {
         pause.ended().await;
         let survey = retrying(job.limits.retries, "verify", || Survey::take(job, servers, only)).await?;
@@ -215,7 +215,7 @@ impl KeyedDifferences {
             keep_as_example(&mut found.extra_keys, Key::whole(key));
         }
         for change in &chunk.changes {
-            if change.age == Age::InWindow && plan.marks_change(change.columns.as_deref()) {
+            if change.age == Age::InWindow && plan.has_new_stamp(change.columns.as_deref()) {
                 self.changed_since_last_run += 1;
             }
             let key = mapping.key_of(&change.row);

@@ -45,7 +45,7 @@ impl Databases {
     }
 
     /// Says whether a database is listed by its name, and not merely by a pattern.
-    pub fn spells_out(&self, database: &str) -> bool {
+    pub fn lists_by_name(&self, database: &str) -> bool {
         self.names.iter().any(|name| same_name(name, database))
     }
 
@@ -64,7 +64,7 @@ impl Databases {
 
     /// Says whether `template` becomes `value` when the name of one of the databases is put in for `{database}`.
     /// Letter case and trailing spaces do not count.
-    pub fn could_write(&self, template: &str, value: &str) -> bool {
+    pub fn could_fill_template(&self, template: &str, value: &str) -> bool {
         let value = value.trim_end();
         let fixed_pieces = template.split(DATABASE).collect::<Vec<_>>();
         let placeholders = fixed_pieces.len() - 1;
@@ -101,7 +101,7 @@ mod tests {
             ("eu/{database}", "us/Shop_1", false),
             ("a long prefix {database}", "x", false),
         ] {
-            assert_eq!(databases.could_write(template, value), expected, "{template} and {value}");
+            assert_eq!(databases.could_fill_template(template, value), expected, "{template} and {value}");
         }
     }
 }

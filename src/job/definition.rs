@@ -57,7 +57,7 @@ impl<Source> Job<Source> {
     }
 
     /// Says whether `[defaults]` or any `[[table]]` passes a test.
-    pub fn anywhere(&self, test: impl Fn(&Settings) -> bool) -> bool {
+    pub fn any_settings(&self, test: impl Fn(&Settings) -> bool) -> bool {
         test(&self.defaults) || self.entries.iter().any(|entry| test(&entry.settings))
     }
 
@@ -67,8 +67,8 @@ impl<Source> Job<Source> {
     }
 
     /// Says whether any table has a load column.
-    pub fn marks_loads(&self) -> bool {
-        self.anywhere(|settings| settings.load_column().is_some())
+    pub fn has_load_column(&self) -> bool {
+        self.any_settings(|settings| settings.load_column().is_some())
     }
 
     /// Returns a job with no tables, in which every setting has its default.

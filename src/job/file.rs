@@ -112,7 +112,7 @@ impl Job {
     }
 
     /// Makes a job from the command line's `--source`, `--target` and `--databases`, and nothing else.
-    pub fn between_strings(source: &str, target: &str, databases: Option<Databases>) -> Result<Self, Invalid> {
+    pub fn from_connection_strings(source: &str, target: &str, databases: Option<Databases>) -> Result<Self, Invalid> {
         let source = parse_source(source, databases.is_some()).map_err(|why| Invalid(format!("--source: {why}")))?;
         let target = target.parse().map_err(|why| Invalid(format!("--target: {why}")))?;
         Ok(Self { databases, ..Self::between(source, target) })
@@ -226,7 +226,7 @@ impl<Source> Job<Source> {
         }
         for (entry, &at) in self.entries.iter().zip(entry_starts) {
             if let Some(settings) = self.settings_of(&entry.name.0) {
-                settings.keeps_databases_apart().map_err(|why| Mistake::new(at, why))?;
+                settings.check_databases_apart().map_err(|why| Mistake::new(at, why))?;
             }
         }
         let except = source.except.map_or_else(Vec::new, |except| except.into_inner().0);

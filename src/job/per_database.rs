@@ -17,7 +17,7 @@ impl<Source> Job<Source> {
 
     /// Says whether other jobs, or the job's own databases, may write one of its targets at the same time.
     pub fn shares_targets(&self) -> bool {
-        self.anywhere(|settings| !settings.constants.is_empty())
+        self.any_settings(|settings| !settings.constants.is_empty())
     }
 
     /// Returns the settings of a table in a database, or `None` if this command is not about that table.
@@ -53,7 +53,7 @@ impl Settings {
     }
 
     /// Fails unless the rows of several databases stay apart, in the target, its history and its view.
-    pub fn keeps_databases_apart(&self) -> Result<(), String> {
+    pub fn check_databases_apart(&self) -> Result<(), String> {
         let per_database = self.has_target_per_database();
         if !per_database && !self.constants.iter().any(|(_, constant)| constant.names_database()) {
             return Err(format!(

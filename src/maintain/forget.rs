@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, list_databases, list_tables},
-    control::{Asker, Control, Forgetting, KnownDatabase, Lock, create_tables, refuse_foreign_tables},
+    control::{Control, Forgetting, KnownDatabase, Lock, LockRequest, create_tables, refuse_foreign_tables},
     job::{Invalid, Job, Pattern},
     problem::{self, Action, Place, Problem, Redaction},
     report::{Status, Terminal},
@@ -66,8 +66,8 @@ impl Subject {
 pub async fn forget(job: &Job<()>, request: &ForgetRequest<'_>) -> Result<Forgotten> {
     let target = Server::new(&job.target, Side::Target, &job.limits);
     let control = Control::of(job);
-    let asker = Asker::new("forget", request.wait);
-    let _lock = if request.is_confirmed { Some(Lock::acquire(&target, &control, asker).await?) } else { None };
+    let lock_request = LockRequest::new("forget", request.wait);
+    let _lock = if request.is_confirmed { Some(Lock::acquire(&target, &control, lock_request).await?) } else { None };
     let catalog = Catalog::read(&target).await?;
     refuse_foreign_tables(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;
@@ -235,7 +235,7 @@ fn notes(leaving: &Leaving) -> Vec<String> {
         for name in &leaving.databases {
             if databases.excepted().any(|its| same_name(its, name)) {
                 named.push((name.clone(), "`except`"));
-            } else if databases.spells_out(name) {
+            } else if databases.lists_by_name(name) {
                 named.push((name.clone(), "`databases`"));
             }
         }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::result::{Maintained, Maintenance};
 use crate::{
-    control::{Asker, Control, DatabaseStanding, Lock, create_tables},
+    control::{Control, DatabaseStanding, Lock, LockRequest, create_tables},
     job::{Job, Pattern},
     plan::{Planned, Standing, TablePlan},
     problem::{self, Hazard, Message, Place},
@@ -19,7 +19,7 @@ use crate::{
 
 pub async fn reload(job: &Job, tables: &[Pattern], wait: Duration) -> Result<Maintenance> {
     let servers = Servers::new(job);
-    let _lock = Lock::acquire(&servers.target, &Control::of(job), Asker::new("reload", wait)).await?;
+    let _lock = Lock::acquire(&servers.target, &Control::of(job), LockRequest::new("reload", wait)).await?;
     each_database(job, &servers, async |job, servers| reload_database(job, servers, tables).await).await
 }
 

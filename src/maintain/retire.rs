@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    control::{Asker, Control, DatabaseStanding, Lock, Retired, Retirement, create_tables, refuse_foreign_tables},
+    control::{
+        Control, DatabaseStanding, Lock, LockRequest, Retired, Retirement, create_tables, refuse_foreign_tables,
+    },
     job::{Job, Pattern},
     problem::{self, Place},
     server::Server,
@@ -21,7 +23,7 @@ use crate::{
 pub async fn retire(job: &Job<()>, tables: &[Pattern], wait: Duration) -> Result<Maintenance> {
     let target = Server::new(&job.target, Side::Target, &job.limits);
     let control = Control::of(job);
-    let _lock = Lock::acquire(&target, &control, Asker::new("retire", wait)).await?;
+    let _lock = Lock::acquire(&target, &control, LockRequest::new("retire", wait)).await?;
     let catalog = Catalog::read_schemas(&target, &[job.control_table.schema.clone()].into()).await?;
     refuse_foreign_tables(&control, &catalog)?;
     let rows = control.peek(&target, &catalog).await?;

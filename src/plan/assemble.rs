@@ -75,7 +75,7 @@ impl TablePlan {
             settings: settings.clone(),
             source: source.clone(),
             reads_snapshot,
-            takes_locks: !reads_snapshot && !database.versions_reads,
+            takes_locks: !reads_snapshot && !database.has_read_committed_snapshot,
             shaping,
             source_shape,
             shapes_of_job,

@@ -3,7 +3,7 @@
 //! `guards/` says why a table is refused.
 
 mod assemble;
-mod cut;
+mod deferral;
 mod guards;
 mod job;
 mod key;
@@ -21,7 +21,7 @@ mod tests;
 mod unmatched;
 mod window;
 
-pub use cut::Cut;
+pub use deferral::Deferral;
 pub use guards::{DeleteRules, excluded::may_have_under_another_name};
 pub use job::{Plan, Planned, Standing};
 pub use key::KeyOrigin;

@@ -25,8 +25,12 @@ pub struct Target {
 }
 
 fn catalog(name: &str, schemas: &[String], tables: Vec<Table>) -> Catalog {
-    let database =
-        Database { name: name.to_owned(), shows_everything: true, versions_reads: true, ..Database::default() };
+    let database = Database {
+        name: name.to_owned(),
+        shows_everything: true,
+        has_read_committed_snapshot: true,
+        ..Database::default()
+    };
     Catalog::new(database, schemas.to_vec(), tables, Vec::new())
 }
 

@@ -217,7 +217,7 @@ impl<'a> Request<'a> {
         }
         if self.job.databases.is_some() {
             for Chosen { name, settings, .. } in &active {
-                settings.keeps_databases_apart().map_err(|why| problem::names::databases_not_apart(name, &why))?;
+                settings.check_databases_apart().map_err(|why| problem::names::databases_not_apart(name, &why))?;
             }
         }
         let mut taken = HashMap::new();

@@ -6,13 +6,13 @@ use chrono::TimeDelta;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Bounds, Cut, KeyOrigin, PlannedMode, Stamps, guards::DeleteRules};
+use super::{Bounds, Deferral, KeyOrigin, PlannedMode, Stamps, guards::DeleteRules};
 use crate::{
     catalog::{Index, Table},
     job::{Period, Settings},
     problem::{self, Note, Problem},
     server::{ClockReading, Dialect},
-    shape::{Destination, KeyChange, RecordUpdate, ShapeChanges, by_hand},
+    shape::{Destination, KeyChange, RecordUpdate, ShapeChanges, statements_to_replace_key},
     sql::{ColumnDef, ColumnName, Key, ObjectName, RowHash, Side, TableMapping, read::Selection},
     state::{
         Claim, HistoryRange, Layout, Owner, Renames, Reporting, Rules, Shaping, SourceShape, SourceTable, State,
@@ -171,11 +171,11 @@ impl TablePlan {
         by_rowversion || watermark.is_ahead_of(clock, self.settings.overlap())
     }
 
-    pub fn cut<'a>(&'a self, clock: &'a ClockReading) -> Cut<'a> {
+    pub fn deferral<'a>(&'a self, clock: &'a ClockReading) -> Deferral<'a> {
         let stamp_clock = self.settings.clock.unwrap_or_default();
         // Change Tracking reports a row only once, so none may be left for later.
         let insert_stamp = if self.mode.brings_deletes() { None } else { self.insert_stamp.as_ref() };
-        Cut { insert_stamp, stamp_clock, mode: &self.mode, clock }
+        Deferral { insert_stamp, stamp_clock, mode: &self.mode, clock }
     }
 
     /// Selects the rows that were inserted since `watermark`, if the table has an insert stamp.
@@ -186,11 +186,11 @@ impl TablePlan {
     }
 
     /// Returns the script with which a user can make `changes` by hand, if the target's primary key prevents them.
-    pub fn changes_around_key(&self) -> Option<String> {
+    pub fn script_for_changes_by_hand(&self) -> Option<String> {
         let target = self.target.as_ref()?;
         let index = target.indexes.iter().find(|index| index.primary)?;
         let statements = self.changes.ddl.iter().map(|change| change.sql(self.dialect)).collect_vec();
-        Some(by_hand(self.mapping(), target, index, &statements))
+        Some(statements_to_replace_key(self.mapping(), target, index, &statements))
     }
 
     pub fn mapping(&self) -> &TableMapping {
@@ -288,7 +288,7 @@ impl TablePlan {
 
     /// Says whether a row that differs in these columns has a new stamp or rowversion. The answer is yes for a missing
     /// row, which has no `differing` columns, and if a stamp is not copied and so cannot be compared.
-    pub fn marks_change(&self, differing: Option<&[usize]>) -> bool {
+    pub fn has_new_stamp(&self, differing: Option<&[usize]>) -> bool {
         let stamps: Option<Vec<_>> =
             self.mode.stamps().iter().map(|c| self.mapping().source_position(&c.name)).collect();
         differing.zip(stamps).is_none_or(|(differing, stamps)| stamps.iter().any(|c| differing.contains(c)))

@@ -56,7 +56,7 @@ pub enum Hazard {
 
 impl Hazard {
     /// Says whether the target has lost rows, so that it is not current to any time.
-    pub fn voids_the_time(&self) -> bool {
+    pub fn has_lost_rows(&self) -> bool {
         *self == Self::RowsLost
     }
 

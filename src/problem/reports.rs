@@ -21,7 +21,10 @@ pub fn needs_row_versions(database: &str) -> Problem {
         Code::CannotPublish,
         "without READ_COMMITTED_SNAPSHOT in the target, a report could still see half a run through `publish`",
     )
-    .statement("At a quiet time, since this ends all sessions in the target database,", ddl::version_reads(database))
+    .statement(
+        "At a quiet time, since this ends all sessions in the target database,",
+        ddl::enable_read_committed_snapshot(database),
+    )
 }
 
 pub fn view_gone(view: &ObjectName) -> Problem {

@@ -31,7 +31,7 @@ pub(super) async fn admit_all(run: &Run) -> Result<Vec<Option<TableProgress>>> {
                 let activity = Activity::begin("check the guards").on_table(&table.name);
                 match activity.during(admit(run, i, plan, expired)).await {
                     Ok(progress) => admitted.push((i, progress)),
-                    Err(error) => retry::fail(run, i, retry::blame_others(run, i, error).await)?,
+                    Err(error) => retry::fail(run, i, retry::cause_in_shared_target(run, i, error).await)?,
                 }
             }
         }
@@ -62,7 +62,7 @@ async fn set_destinations(run: &Run, admitted: &[(usize, TableProgress)]) -> Res
     let foreign_keys = &renamed.as_ref().unwrap_or(&run.survey.target).foreign_keys;
     for (i, TableProgress { state, .. }) in admitted {
         let plan = run.plan(*i);
-        let mut destination = plan.destination.in_load(run.load.id).among(foreign_keys);
+        let mut destination = plan.destination.in_load(run.load.id).with_foreign_keys(foreign_keys);
         destination.may_hold_foreign_rows = plan.delete_rules(state.is_inherited()).may_hold_foreign_rows();
         run.tables[*i].admit(state, destination);
     }
@@ -84,9 +84,10 @@ async fn hold_signals(run: &Run, admitted: &[(usize, TableProgress)]) -> Result<
 fn holds_signal_now(run: &Run, table: usize, progress: &TableProgress) -> bool {
     let plan = run.plan(table);
     let had_loads = plan.earlier.as_ref().is_some_and(|layout| layout.shaping.any_load_column().is_some());
-    let comes_back = run.survey.rows.find(&plan.source.name).is_some_and(|row| row.reload.is_some());
+    let needs_another_pass = run.survey.rows.find(&plan.source.name).is_some_and(|row| row.reload.is_some());
     let is_new_here = !had_loads
-        || comes_back && plan.earlier.as_ref().is_some_and(|layout| layout.shaping.constants == plan.shaping.constants);
+        || needs_another_pass
+            && plan.earlier.as_ref().is_some_and(|layout| layout.shaping.constants == plan.shaping.constants);
     progress.reconciliation.is_none() || plan.is_shared() && is_new_here
 }
 
@@ -127,7 +128,7 @@ async fn admit(run: &Run, i: usize, plan: &TablePlan, expired: Option<i64>) -> R
     }
     let mut admission = pass_guards(run, i, plan).await?;
     let builds = if run.leaves_builds && plan.has_many_databases { 0 } else { plan.changes.builds.len() };
-    admission.state.owes_builds(builds, run.deadline.is_some());
+    admission.state.update_builds(builds, run.deadline.is_some());
     let row = survey.rows.find(&run.planned(i).name);
     let is_unchanged = admission.changes_nothing(row);
     let Admission { mut state, ddl, mut notes, continues_history, has_checked_source_key, .. } = admission;
@@ -244,7 +245,7 @@ async fn record_refusal(run: &Run, i: usize, refusal: &anyhow::Error) -> Result<
         RecordWrite::new(&run.survey.control, target, update, Alters::Nothing).commit(target, None).await?;
     }
     let has_lost_rows =
-        refusal.downcast_ref().is_some_and(|refused: &Unaccepted| refused.0.iter().any(Hazard::voids_the_time));
+        refusal.downcast_ref().is_some_and(|refused: &Unaccepted| refused.0.iter().any(Hazard::has_lost_rows));
     if has_lost_rows && let Some(mut state) = run.survey.known_state(run.planned(i), plan) {
         state.lost_values();
         target.connect().await?.execute(fence.withdraw(&state)).await?;

@@ -15,7 +15,7 @@ use super::{
     standings,
 };
 use crate::{
-    control::{Asker, Control, Load, Lock, Readiness, RunLog, create_tables},
+    control::{Control, Load, Lock, LockRequest, Readiness, RunLog, create_tables},
     report::TableReport,
     server::{Pause, retrying},
     survey::{Servers, SourceDatabases},
@@ -47,7 +47,7 @@ pub(super) async fn begin(
         tracing::debug!("initialize");
         let servers = kept.renewed();
         let lock = async {
-            let lock = Lock::acquire(&servers.target, &Control::of(job), request.asker()).await?;
+            let lock = Lock::acquire(&servers.target, &Control::of(job), request.lock_request()).await?;
             has_reached_target.store(true, Ordering::Relaxed);
             anyhow::Ok(lock)
         };
@@ -58,7 +58,7 @@ pub(super) async fn begin(
         source?;
         target?;
         let pause = Pause::new(job, &servers.home);
-        pause.sit_out(pause::show(request, &servers, was_paused, Holding::Nothing)).await?;
+        pause.wait_until_over(pause::show(request, &servers, was_paused, Holding::Nothing)).await?;
         let databases = SourceDatabases::list(job, &servers).await?;
         let mut begun =
             Begun { servers, pause, lock: lock.into(), databases, load: OnceCell::new(), excepted: Vec::new() };
@@ -76,7 +76,7 @@ impl Begun {
         let control = Control::of(job);
         let target = &self.servers.target;
         create_tables(&control, target, &catalog).await?;
-        if job.marks_loads() {
+        if job.has_load_column() {
             Readiness(&control).create(target, &catalog).await?;
         }
         self.excepted = standings::record(job, &self.servers, &mut self.databases).await?;
@@ -93,7 +93,8 @@ impl Begun {
     pub async fn keep_lock(&self, RunRequest { job, .. }: RunRequest<'_>) -> Result<()> {
         let mut lock = self.lock.lock().await;
         if !lock.is_held().await {
-            *lock = Lock::acquire(&self.servers.target, &Control::of(job), Asker::new("run", Duration::ZERO)).await?;
+            *lock =
+                Lock::acquire(&self.servers.target, &Control::of(job), LockRequest::new("run", Duration::ZERO)).await?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    control::{Asker, Closing, Control, Load, Lock, RunLog, create_tables, refuse_foreign_tables},
+    control::{Closing, Control, Load, Lock, LockRequest, RunLog, create_tables, refuse_foreign_tables},
     job::Job,
     problem::{Code, Message, OutOfTime, Place},
     report::{Report, RunId, SeenMessage, Status, TableReport},
@@ -131,7 +131,7 @@ pub(super) async fn record_failure(request: RunRequest<'_>, target: &Server, err
     let control = Control::of(job);
     let message = Message::of(error, &Place::of(job));
     let record = async {
-        let _lock = Lock::acquire(target, &control, Asker::new("run", Duration::ZERO)).await?;
+        let _lock = Lock::acquire(target, &control, LockRequest::new("run", Duration::ZERO)).await?;
         let catalog = Catalog::read_schemas(target, &[job.control_table.schema.clone()].into()).await?;
         refuse_foreign_tables(&control, &catalog)?;
         let rows = control.peek(target, &catalog).await?;

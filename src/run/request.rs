@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    control::Asker,
+    control::LockRequest,
     job::Job,
     problem::{self, OutOfTime},
     report::SeenMessage,
@@ -40,9 +40,13 @@ impl<'a> RunRequest<'a> {
     }
 
     /// The wait for the lock is a part of the run's time.
-    pub fn asker(self) -> Asker {
+    pub fn lock_request(self) -> LockRequest {
         let time_limit = self.deadline.map_or(Duration::MAX, |deadline| deadline - self.started);
-        Asker { command: "run", wait: self.options.wait.min(time_limit), gives_way: self.job.limits.round.is_some() }
+        LockRequest {
+            command: "run",
+            wait: self.options.wait.min(time_limit),
+            gives_way: self.job.limits.round.is_some(),
+        }
     }
 
     /// Returns the errors and warnings that the last round of `run --every` has told already.

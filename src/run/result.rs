@@ -78,7 +78,7 @@ impl RunResult {
             {
                 result.ready.push(Ready { control_id: fence.id(), target: planned.target.to_string() });
             }
-            if tally.comes_back {
+            if tally.needs_another_pass {
                 result.put_off.push(planned.target.clone());
             }
             result.tables.push(report);

@@ -349,7 +349,7 @@ impl<'a> Visits<'a> {
         let job = self.request.job;
         let has_copied_all =
             !self.begun.databases.has_uncopied && all.tables.iter().all(|table| table.status.is_done());
-        if !job.marks_loads() || has_copied_all {
+        if !job.has_load_column() || has_copied_all {
             return;
         }
         let control = Control::of(job);

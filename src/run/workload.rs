@@ -53,7 +53,7 @@ pub(super) async fn select(
     let mut survey = plan(request, &servers).await?;
     let target = &servers.target;
     let control = survey.control.clone();
-    let signals_readiness = job.marks_loads() || has_signalled_before(&survey);
+    let signals_readiness = job.has_load_column() || has_signalled_before(&survey);
     if signals_readiness {
         Readiness(&control).create(target, &survey.target).await?;
     }

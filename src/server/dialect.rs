@@ -146,7 +146,7 @@ impl Dialect {
     }
 
     /// The statements that switch a foreign key off, and on again with every row checked.
-    pub fn suspension(self, key: &ForeignKey) -> (String, String) {
+    pub fn disable_and_enable(self, key: &ForeignKey) -> (String, String) {
         if self.babelfish {
             (ddl::drop_constraint(&key.child, &key.name), ddl::add_foreign_key(key))
         } else {

@@ -22,7 +22,7 @@ use self::{
     failure::{Failure, Retry},
     tls::{Check, Tls},
 };
-use super::{Error, Traffic, entra, retry::pauses, traffic::Metered};
+use super::{Error, Traffic, entra, retry::retry_delays, traffic::Metered};
 use crate::job::{Address, Encryption, Endpoint, Login};
 
 pub(super) type MeteredSocket = Metered<Greeted>;
@@ -49,7 +49,7 @@ pub(super) async fn log_in(endpoint: &Endpoint, reached: Reached, traffic: &Arc<
     let tries = if reached == Reached::Nothing { TRIES_OF_A_FIRST_LOGIN } else { 1 };
     for _ in 0..=MAX_REDIRECTS {
         let try_once = || Box::pin(attempt.by_any_allowed_way(&check));
-        match try_once.retry(pauses(tries - 1)).when(Failure::may_be_a_cut).await {
+        match try_once.retry(retry_delays(tries - 1)).when(Failure::may_be_a_cut).await {
             Ok(client) => return Ok(client),
             // Azure's gateway and read-only routing send the client on.
             Err(Failure::Driver(DriverError::Routing { host, port })) => {

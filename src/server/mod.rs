@@ -27,5 +27,5 @@ pub use meter::{Meter, SourceCost};
 pub use pause::Pause;
 pub use pool::Server;
 pub use records::{ResultSet, scalar};
-pub use retry::{pauses, retrying};
+pub use retry::{retry_delays, retrying};
 pub use traffic::Traffic;

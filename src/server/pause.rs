@@ -47,7 +47,7 @@ impl Pause {
     }
 
     /// Asks until the answer is no. `meanwhile` runs during the pause. If it returns, the pause ends with its error.
-    pub async fn sit_out(&self, meanwhile: impl Future<Output = anyhow::Error>) -> Result<()> {
+    pub async fn wait_until_over(&self, meanwhile: impl Future<Output = anyhow::Error>) -> Result<()> {
         if !self.ask().await? {
             return Ok(());
         }
@@ -69,7 +69,7 @@ impl Pause {
     pub async fn watch<F: Future<Output = anyhow::Error>>(&self, meanwhile: impl Fn() -> F) -> anyhow::Error {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            if let Err(error) = self.sit_out(meanwhile()).await {
+            if let Err(error) = self.wait_until_over(meanwhile()).await {
                 return error;
             }
         }

@@ -14,7 +14,7 @@ use super::{
     connection::{Pool, Session},
     login::{Client, Reached, log_in, refuse_old_release},
     meter::SessionCost,
-    retry::pauses,
+    retry::retry_delays,
     silence::SilenceMonitor,
 };
 use crate::{
@@ -213,7 +213,7 @@ impl Server {
     /// A paused Azure database refuses logins for about a minute while it wakes, and every command waits for that.
     async fn first_login(&self) -> Result<Client, Error> {
         let login = (|| log_in(&self.endpoint, self.reached, &self.traffic))
-            .retry(pauses(self.retries))
+            .retry(retry_delays(self.retries))
             .when(|error| matches!(error, Error::Connect { transient: true, .. }))
             .notify(|error, pause| tracing::warn!("{error}; trying again in {:.1}s", pause.as_secs_f32()));
         login.await.map_err(|error| match error {

@@ -16,14 +16,14 @@ where
     F: Future<Output = anyhow::Result<T>>,
 {
     attempt
-        .retry(pauses(retries))
+        .retry(retry_delays(retries))
         .when(|error| Recovery::of(error) == Recovery::Retry)
         .notify(|error, pause| tracing::warn!("{what}: {error:#}; trying again in {:.1}s", pause.as_secs_f32()))
         .await
 }
 
 /// The growing pauses before each of `retries` retries.
-pub fn pauses(retries: usize) -> ExponentialBuilder {
+pub fn retry_delays(retries: usize) -> ExponentialBuilder {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))
         .with_factor(3.0)

@@ -223,7 +223,7 @@ impl Destination {
     }
 
     /// The same table, with its foreign keys taken from `keys`, whose columns may have been renamed.
-    pub fn among(self, keys: &[ForeignKey]) -> Self {
+    pub fn with_foreign_keys(self, keys: &[ForeignKey]) -> Self {
         let (referenced_by, references) = foreign_keys(&self.mapping.target, keys);
         Self { referenced_by, references, ..self }
     }

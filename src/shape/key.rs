@@ -214,7 +214,7 @@ fn refuse_outdated_key(mapping: &TableMapping, target: &Table, earlier_key: &[Co
         index.primary && same_columns(&columns.cloned().collect_vec(), earlier_key)
     };
     let Some(index) = target.indexes.iter().find(is_outdated) else { return Ok(()) };
-    let statements = by_hand(mapping, target, index, &[]);
+    let statements = statements_to_replace_key(mapping, target, index, &[]);
     Err(problem::keys::outdated_in_target(&earlier_key.iter().join(", "), &mapping.key_names(), statements))
 }
 
@@ -232,7 +232,7 @@ fn refuse_key_without_constants(mapping: &TableMapping, target: &Table) -> Resul
 
 /// Returns the statements with which a user replaces a key that is not ours: they drop it, make `changes`, and add the
 /// new key. If the target still lacks a column of the new key, they do not add one.
-pub fn by_hand(mapping: &TableMapping, target: &Table, index: &Index, changes: &[String]) -> String {
+pub fn statements_to_replace_key(mapping: &TableMapping, target: &Table, index: &Index, changes: &[String]) -> String {
     let table = &mapping.target;
     let key = mapping.target_key().into_iter().map(|c| ColumnDef { nullable: false, ..c.clone() }).collect_vec();
     let mut statements = Vec::new();

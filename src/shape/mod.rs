@@ -35,7 +35,7 @@ pub use desired::{Shapes, desired};
 pub use destination::Destination;
 pub use diff::diff;
 pub use erasure::{Erasure, Holding, Leaving, RecordEnd};
-pub use key::by_hand;
+pub use key::statements_to_replace_key;
 pub use neighbours::Neighbours;
 pub use records::Records;
 pub use source::{Source, ordered_shapes};

@@ -165,7 +165,7 @@ impl Publishing<'_> {
         if self.catalog.table(name).is_some_and(|existing| !existing.is_view || !is_known) {
             return Err(problem::reports::name_taken(name).into());
         }
-        if !database.versions_reads {
+        if !database.has_read_committed_snapshot {
             return Err(problem::reports::needs_row_versions(&database.name).into());
         }
         for (claim, theirs) in self.publishers(own).filter(|(claim, _)| !claim.is_retired) {

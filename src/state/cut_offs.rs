@@ -38,7 +38,7 @@ pub struct CutOffs {
 
 impl CutOffs {
     /// Records that the step was cut off in the run that began at `now`, under this time limit.
-    pub fn and_another(earlier: Option<Self>, step: Indivisible, now: Time, limit: Duration) -> Self {
+    pub fn with_one_more(earlier: Option<Self>, step: Indivisible, now: Time, limit: Duration) -> Self {
         match earlier {
             Some(earlier) if earlier.applies_to(step, limit) => {
                 Self { count: earlier.count.saturating_add(1), last: now, ..earlier }
@@ -66,14 +66,14 @@ mod tests {
         let start = Time::UNIX_EPOCH;
         let limit = Duration::from_secs(1500);
         let at = |hours| start + TimeDelta::hours(hours);
-        let once = CutOffs::and_another(None, Replace, at(0), limit);
+        let once = CutOffs::with_one_more(None, Replace, at(0), limit);
         assert!(!once.rule_out(Replace, at(1), limit));
-        let twice = CutOffs::and_another(Some(once), Replace, at(1), limit);
+        let twice = CutOffs::with_one_more(Some(once), Replace, at(1), limit);
         assert!(twice.rule_out(Replace, at(24), limit) && twice.rule_out(Replace, at(2), limit / 2));
         assert!(!twice.rule_out(Replace, at(25), limit));
         assert!(!twice.rule_out(Replace, at(2), limit * 2) && !twice.rule_out(Reconcile, at(2), limit));
 
-        assert!(CutOffs::and_another(Some(twice), Replace, at(25), limit).rule_out(Replace, at(26), limit));
-        assert!(!CutOffs::and_another(Some(twice), Replace, at(2), limit * 2).rule_out(Replace, at(3), limit * 2));
+        assert!(CutOffs::with_one_more(Some(twice), Replace, at(25), limit).rule_out(Replace, at(26), limit));
+        assert!(!CutOffs::with_one_more(Some(twice), Replace, at(2), limit * 2).rule_out(Replace, at(3), limit * 2));
     }
 }

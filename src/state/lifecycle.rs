@@ -383,12 +383,12 @@ impl State {
     }
 
     /// Gives up the fills in the rows of a retired database that has these constants.
-    pub fn spares(&mut self, constants: &Constants) {
+    pub fn drops_fills_of_retired(&mut self, constants: &Constants) {
         self.fills.retain(|fill| fill.of_retired.as_ref() != Some(constants));
     }
 
     /// Keeps the fills that can still be made, and adds these.
-    pub fn owes_fills(&mut self, fills: &[Fill], is_possible: impl Fn(&Fill) -> bool) {
+    pub fn update_fills(&mut self, fills: &[Fill], is_possible: impl Fn(&Fill) -> bool) {
         self.fills.retain(is_possible);
         self.fills.extend_from_slice(fills);
         // The constants are filled first, since the other fills find the job's rows by them.
@@ -396,7 +396,7 @@ impl State {
     }
 
     /// A build that has outlasted a run is tried again only in a run that has no time limit.
-    pub fn owes_builds(&mut self, owed: usize, has_time_limit: bool) {
+    pub fn update_builds(&mut self, owed: usize, has_time_limit: bool) {
         let outlasted_a_run = self.builds.outlasted_a_run && has_time_limit && owed > 0;
         self.builds = Builds { owed, outlasted_a_run, is_put_off: false };
     }
@@ -552,7 +552,7 @@ impl State {
     }
 
     /// Begins a pass over the changes, or goes on to one of its parts.
-    pub fn enters(&mut self, window: Window) {
+    pub fn enters_window(&mut self, window: Window) {
         self.changes_mut().window = Some(window);
     }
 
@@ -643,7 +643,7 @@ impl State {
     }
 
     /// The run's own deletes have left the target with no row, so nobody else is to blame for that.
-    pub fn drained(&mut self) {
+    pub fn deleted_last_row(&mut self) {
         self.rows = 0;
     }
 

@@ -93,12 +93,12 @@ impl Table {
         };
         let mut state = self.stored.clone();
         if self.must_change {
-            state.owes_fills(&[Fill::new(&ObjectName::default(), &"".into(), Filling::Null)], |_| true);
+            state.update_fills(&[Fill::new(&ObjectName::default(), &"".into(), Filling::Null)], |_| true);
             state.starts_over(None);
         }
         state.admitted(Layout::default(), self.rules, now);
         let has_time_limit = true;
-        state.owes_builds(self.missing_indexes, has_time_limit);
+        state.update_builds(self.missing_indexes, has_time_limit);
         let waits = state == self.stored && state.may_wait(self.every, now);
         if !self.must_change {
             self.stored = state.clone();
@@ -350,7 +350,7 @@ impl World {
                     let deleted = if table.rules.mode == Mode::ChangeTracking { table.deleted.get(&id) } else { None };
                     table.source.get(&id).or(deleted).is_some_and(|&at| at >= since)
                 };
-                state.enters(window.clone());
+                state.enters_window(window.clone());
                 state.copied_through(key(*keys.end()), table.copy(keys, is_listed), now).unwrap();
                 if last.is_none() {
                     state.copied(window.leads_to, AppendMarks::default(), now);

@@ -160,7 +160,7 @@ impl Property {
             constants: self.constants.clone(),
             is_retired: earlier.is_retired,
             names,
-            marks_loads: earlier.load_column.is_some(),
+            has_load_column: earlier.load_column.is_some(),
             shapes: Vec::new(),
             asks: earlier.wishes.clone(),
             reporting: earlier.reporting.clone(),

@@ -52,7 +52,7 @@ pub struct Claim {
     pub is_retired: bool,
     pub names: Names,
     /// The job writes the load column.
-    pub marks_loads: bool,
+    pub has_load_column: bool,
     /// These are the distinct shapes of its sources, in the order of the first database that has each.
     pub shapes: Vec<SourceShape>,
     /// The job fails until the others that share the table ask for these too.
@@ -143,7 +143,7 @@ impl Claim {
             owner,
             constants: layout.shaping.constants.clone(),
             names: Names::of(layout),
-            marks_loads: layout.shaping.load_column.is_some(),
+            has_load_column: layout.shaping.load_column.is_some(),
             reporting: layout.reporting.clone(),
             ..Self::default()
         }
@@ -180,7 +180,7 @@ impl Claim {
         };
         let differ = |name: &str, own: &Literal, its: &Literal| match (&self.owner.scope, own) {
             (Scope::Databases(databases), Literal::Text(text)) if self.varies_by_database(name) => {
-                !databases.could_write(text, &folded(its))
+                !databases.could_fill_template(text, &folded(its))
             }
             _ => folded(its) != folded(own),
         };

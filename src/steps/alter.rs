@@ -14,7 +14,7 @@ use crate::{
         KeyRange, Literal, ObjectName,
         build::{Build, BuildMode},
         ddl,
-        read::Setting,
+        read::RowsToSet,
     },
     state::{Fill, Filling, State, Step},
     transfer::{Reader, TargetTransaction},
@@ -72,18 +72,18 @@ pub async fn fill(attempt: &Attempt, state: &mut State) -> Result<Flow> {
 }
 
 /// Returns the value that a fill writes, and which rows get it.
-fn value_to_fill(attempt: &Attempt, fill: &Fill) -> (Literal, Setting) {
+fn value_to_fill(attempt: &Attempt, fill: &Fill) -> (Literal, RowsToSet) {
     let added = &attempt.to.mapping.added;
     match fill.with {
         Filling::Constant => {
             let constant = added.constants.iter().find(|(constant, _)| fill.column == constant.name);
             let (_, value) = constant.expect("admission keeps only possible fills");
-            (value.clone(), Setting::Empty)
+            (value.clone(), RowsToSet::Empty)
         }
-        Filling::FirstLoad => (1.into(), Setting::Empty),
-        Filling::ThisLoad => (added.load_id.into(), Setting::All),
-        Filling::ThisLoadIfForeign => (added.load_id.into(), Setting::EmptyOrHigher),
-        Filling::Null => (Literal::Null, Setting::Filled),
+        Filling::FirstLoad => (1.into(), RowsToSet::Empty),
+        Filling::ThisLoad => (added.load_id.into(), RowsToSet::All),
+        Filling::ThisLoadIfForeign => (added.load_id.into(), RowsToSet::EmptyOrHigher),
+        Filling::Null => (Literal::Null, RowsToSet::Filled),
     }
 }
 
@@ -104,7 +104,7 @@ pub async fn build(attempt: &Attempt, state: &mut State) -> Result<()> {
     match made {
         Err(error) if error.downcast_ref().is_some_and(Error::puts_off) => {
             state.puts_off_builds();
-            attempt.table().tally().comes_back = true;
+            attempt.table().tally().needs_another_pass = true;
             Ok(())
         }
         made => made,
@@ -160,7 +160,7 @@ async fn run_build(attempt: &Attempt, state: &mut State, mut lock: Option<Target
 /// Adds advice to the error of a statement that defines a target, unless trying again may help.
 pub fn explain_refusal(plan: &TablePlan, statement: &str, error: Error) -> anyhow::Error {
     let is_in_the_way = error.code() == Some(Error::COLUMN_HAS_DEPENDENTS) && plan.changes.emptied.is_empty();
-    let around_key = if is_in_the_way { plan.changes_around_key() } else { None };
+    let around_key = if is_in_the_way { plan.script_for_changes_by_hand() } else { None };
     let error = anyhow!(error);
     if Recovery::of(&error) == Recovery::Retry {
         return error;

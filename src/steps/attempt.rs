@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     control::{Fence, TargetLock},
-    plan::{Cut, TablePlan},
+    plan::{Deferral, TablePlan},
     server::Connection,
     shape::{Destination, with_text_as_bytes},
     sql::{
@@ -182,8 +182,8 @@ impl Attempt {
         TargetTransaction::begin_with(&self.run.servers.target, &self.opening_script(), work_tables).await
     }
 
-    pub fn cut(&self) -> Cut<'_> {
-        self.plan().cut(&self.run.survey.clock)
+    pub fn deferral(&self) -> Deferral<'_> {
+        self.plan().deferral(&self.run.survey.clock)
     }
 
     /// Says whether deletes have to wait until those of the tables that reference this one are done.

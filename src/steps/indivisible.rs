@@ -60,7 +60,7 @@ pub async fn count_cut_offs(run: &Run) -> Result<()> {
     for (i, table) in run.tables.iter().enumerate() {
         let Some(step) = table.tally().indivisible else { continue };
         let Some(fence) = &table.fence else { continue };
-        let cut_offs = CutOffs::and_another(earlier_cut_offs(run, i), step, run.start(), limit);
+        let cut_offs = CutOffs::with_one_more(earlier_cut_offs(run, i), step, run.start(), limit);
         run.servers.target.connect().await?.execute(fence.save_cut_offs(Some(&cut_offs))).await?;
         if cut_offs.rule_out(step, run.start(), limit) {
             table.end(Status::Failed, too_long(step, limit).message(&run.place_of(i)));

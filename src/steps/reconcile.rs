@@ -127,7 +127,7 @@ fn tell_siblings(run: &Run, table: usize) {
     let present_shapes =
         ordered_shapes(&plan.source_shape, database, &siblings.shape_holders(name, database), &plan.shapes_of_job);
     if has_left_a_shape && present_shapes != plan.shapes_of_job {
-        run.tables[table].tally().comes_back = true;
+        run.tables[table].tally().needs_another_pass = true;
     }
 }
 

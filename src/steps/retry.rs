@@ -10,7 +10,7 @@ use super::{attempt::Attempt, conflicts, context::Run, progress::TableProgress, 
 use crate::{
     problem::{Code, OutOfTime, Refusal},
     report::Status,
-    server::{Error, Recovery, pauses},
+    server::{Error, Recovery, retry_delays},
     state::{Task, Work},
 };
 
@@ -28,7 +28,7 @@ pub async fn take_turn(
     let table = task.table;
     let name = &run.planned(table).name;
     let finished_chunks = || run.tables[table].tally().finished_chunks;
-    let mut backoff = pauses(run.limits.retries).build();
+    let mut backoff = retry_delays(run.limits.retries).build();
     // A conflict in one task says nothing about the next. Deletes often meet conflicts and are few, so they resolve
     // conflicts from the first attempt.
     progress.fallbacks.resolves_conflicts = matches!(task.work, Work::Deletes | Work::CatchUp);
@@ -39,12 +39,12 @@ pub async fn take_turn(
         progress.attempt = None;
         let fallbacks = &mut progress.fallbacks;
         fallbacks.one_stream = true;
-        let error = blame_others(run, table, error).await;
+        let error = cause_in_shared_target(run, table, error).await;
         match Recovery::of(&error) {
             Recovery::Retry => {
                 let chunks = finished_chunks() - before;
                 if chunks > 0 {
-                    backoff = pauses(run.limits.retries).build();
+                    backoff = retry_delays(run.limits.retries).build();
                     fallbacks.max_rows = larger_batches(fallbacks.max_rows, chunks);
                 } else if matches!(error.downcast_ref(), Some(Error::Lost(_))) {
                     fallbacks.max_rows = Some(smaller_batches(fallbacks.max_rows));
@@ -77,7 +77,7 @@ fn smaller_batches(max_rows: Option<NonZeroUsize>) -> NonZeroUsize {
 
 /// A read fails or waits while another job or database alters a shared target. If that has happened, this returns it as
 /// the cause, in place of `error`.
-pub async fn blame_others(run: &Run, table: usize, error: anyhow::Error) -> anyhow::Error {
+pub async fn cause_in_shared_target(run: &Run, table: usize, error: anyhow::Error) -> anyhow::Error {
     let Some(lock) = run.tables[table].tally().target_lock.clone() else { return error };
     let has_clear_cause = error.downcast_ref().is_some_and(|error: &Error| {
         (error.code().is_none() && error.is_transient()) || error.ends_run() || error.puts_off()
@@ -113,6 +113,6 @@ pub fn refuse(run: &Run, table: usize, refusal: &Refusal) {
     let message = refusal.message(&run.place_of(table));
     let status =
         if matches!(message.code, Code::TableLocked | Code::TargetBusy) { Status::Unfinished } else { Status::Failed };
-    run.tables[table].tally().comes_back |= message.code == Code::TargetBusy;
+    run.tables[table].tally().needs_another_pass |= message.code == Code::TargetBusy;
     run.tables[table].end(status, message);
 }

@@ -110,7 +110,7 @@ pub struct Repairs<'a> {
 
 impl<'a> Repairs<'a> {
     pub fn new(attempt: &'a Attempt, depth: Depth, range: KeyRange, aged: Selection, size: TableSize) -> Self {
-        let aged = attempt.cut().tag(aged);
+        let aged = attempt.deferral().tag(aged);
         let comparison = Comparison::tagged(attempt.source(), attempt.target(), depth, range, size, aged.clone());
         Self { attempt, comparison: comparison.until(attempt.run.deadline), depth, aged, shows_wrong_window: false }
     }
@@ -147,7 +147,7 @@ impl<'a> Repairs<'a> {
     }
 
     async fn repair(&mut self, changes: Vec<ChangedRow>) -> Result<()> {
-        let restamped = |change: &ChangedRow| self.attempt.plan().marks_change(change.columns.as_deref());
+        let restamped = |change: &ChangedRow| self.attempt.plan().has_new_stamp(change.columns.as_deref());
         self.shows_wrong_window |= changes.iter().any(|change| change.age == Age::JustBehind && restamped(change));
         self.attempt.defer(changes.iter().filter(|change| change.is_deferred()).count() as u64);
         let rows = changes.into_iter().filter(|change| !change.is_deferred()).map(|change| change.row).collect_vec();

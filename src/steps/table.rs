@@ -98,7 +98,7 @@ async fn do_steps(attempt: &Attempt, state: &mut State, task: Task, mut last_key
 async fn note_if_drained(attempt: &Attempt, state: &mut State) -> Result<()> {
     if attempt.plan().mode.brings_deletes() && !attempt.target().has_rows(&Selection::default()).await? {
         attempt.table().tally().baseline.gained = 0;
-        state.drained();
+        state.deleted_last_row();
     }
     Ok(())
 }

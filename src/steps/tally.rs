@@ -58,7 +58,7 @@ pub struct Tally {
     pub target_lock: Option<TargetLock>,
     /// Another job or database has changed the target, or is doing so. The table is planned again once the other tables
     /// are done.
-    pub comes_back: bool,
+    pub needs_another_pass: bool,
     /// This step is under way, and began with most of the run's time ahead of it.
     pub indivisible: Option<Indivisible>,
 }

@@ -100,7 +100,7 @@ pub async fn admit(
     if empties_target {
         admission.empty_target_first(plan);
     }
-    if loses_values || plan.target.is_none() || admission.accepted.iter().any(Hazard::voids_the_time) {
+    if loses_values || plan.target.is_none() || admission.accepted.iter().any(Hazard::has_lost_rows) {
         admission.state.lost_values();
     }
     admission.owe_compare(survey, plan, consent, reload)?;
@@ -262,7 +262,7 @@ impl Admission {
             let has_column = fill.table.parse().is_ok_and(|table| column_of(&table, &fill.column).is_some());
             has_column && suits_added_columns(fill, mapping)
         };
-        self.state.owes_fills(&fills, is_still_possible);
+        self.state.update_fills(&fills, is_still_possible);
     }
 
     /// Has the job's rows taken out of the target before any other change, since the new key does not identify them.

@@ -176,7 +176,7 @@ impl Chooser<'_> {
 
     /// Says whether `--database` has this very name, and not just a pattern that matches it.
     fn is_asked_for(&self, name: &str) -> bool {
-        self.only.is_some_and(|only| only.spells_out(name))
+        self.only.is_some_and(|only| only.lists_by_name(name))
     }
 
     /// A misspelt name in `except` may be meant for any database that is about to join the job, so none of those joins.
@@ -262,7 +262,8 @@ fn find(databases: &Databases, list: &DatabaseList, target: &Catalog) -> Result<
     let is_target =
         |found: &ListedDatabase| found.name == target.database.name && found.created == target.database.created;
     let is_matched = |found: &&ListedDatabase| {
-        databases.spells_out(&found.name) || without_except.covers(&found.name) && !found.is_system && !is_target(found)
+        databases.lists_by_name(&found.name)
+            || without_except.covers(&found.name) && !found.is_system && !is_target(found)
     };
     let matched = list.databases.iter().filter(is_matched);
     let mut found =
@@ -325,7 +326,8 @@ impl Candidate {
     /// Says whether the job has to copy the database, or else to report why it does not.
     fn is_in_job(&self, databases: &Databases) -> bool {
         let name = &self.known.name;
-        !self.is_let_go(databases) && (self.state.is_some() || databases.spells_out(name) || self.has_active_tables())
+        !self.is_let_go(databases)
+            && (self.state.is_some() || databases.lists_by_name(name) || self.has_active_tables())
     }
 
     /// Says whether a run would now begin to copy it, for the first time or after it has left `except`.

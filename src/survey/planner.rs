@@ -99,10 +99,10 @@ impl Planner<'_> {
     /// Lists the control tables and views that the job keeps in the target.
     fn own_tables(&self) -> Vec<ObjectName> {
         let mut tables = self.control.tables();
-        if self.job.marks_loads() {
+        if self.job.has_load_column() {
             tables.extend(Readiness(self.control).objects());
         }
-        if self.job.anywhere(Settings::publishes) {
+        if self.job.any_settings(Settings::publishes) {
             tables.push(Publication(self.control).table());
         }
         tables

@@ -120,7 +120,7 @@ impl Survey {
 
     /// Reads as much of the target's catalog as the survey has.
     pub async fn read_target_again(&self, target: &Server) -> Result<Catalog> {
-        Catalog::read_some(target, self.schemas.as_ref()).await
+        Catalog::read_schemas_or_all(target, self.schemas.as_ref()).await
     }
 
     /// Gives the plan's tables the control rows that they lack.
@@ -173,7 +173,7 @@ impl Survey {
 fn may_have_view(job: &Job, row: &ControlRow) -> bool {
     match &row.state {
         Some(state) => state.layout().reporting.view.is_some(),
-        None => job.anywhere(Settings::publishes),
+        None => job.any_settings(Settings::publishes),
     }
 }
 
@@ -189,7 +189,7 @@ struct Readings {
 
 impl Readings {
     async fn take(job: &Job, servers: &Servers) -> Result<Self> {
-        let mut readings = if job.databases.is_some() && job.anywhere(Settings::has_target_per_database) {
+        let mut readings = if job.databases.is_some() && job.any_settings(Settings::has_target_per_database) {
             // The source's tables decide which schemas of the target are read, so the source comes first.
             let (clock, source) = look_at_source(&servers.source).await?;
             let mut schemas = schemas_written(job, &source);

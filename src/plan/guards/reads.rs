@@ -11,7 +11,7 @@ use crate::{
 
 /// A sort does not copy long values, so a locking read keeps every row locked until it ends.
 pub fn refuse_locking_sort(table: &Table, mapping: &TableMapping, source: &Database) -> Result<(), Problem> {
-    let locks = !source.versions_reads && table.special != Some(Special::MemoryOptimized);
+    let locks = !source.has_read_committed_snapshot && table.special != Some(Special::MemoryOptimized);
     let key = mapping.key_columns().map(|c| c.source.name.as_str()).collect_vec();
     let sorts = !key.is_empty() && !table.is_ordered_by(&key);
     if locks && sorts && mapping.has_long_values() && table.estimated_rows > 50_000 {

@@ -178,7 +178,7 @@ pub fn drop_view(view: &ObjectName) -> String {
 }
 
 /// This statement is only shown as advice, and never run.
-pub fn version_reads(database: &str) -> String {
+pub fn enable_read_committed_snapshot(database: &str) -> String {
     format!("ALTER DATABASE {} SET READ_COMMITTED_SNAPSHOT ON WITH ROLLBACK IMMEDIATE;", quote(database))
 }
 

@@ -43,7 +43,7 @@ impl UserQuery {
 
     /// Returns the query with the mapping's columns cast to their wire types. `width` is the number of the query's own
     /// columns. If all of them are wanted and none needs a cast, the query stays as the user typed it.
-    pub fn carried(&self, mapping: &TableMapping, width: usize) -> Result<Self, String> {
+    pub fn with_wire_types(&self, mapping: &TableMapping, width: usize) -> Result<Self, String> {
         if mapping.columns.len() == width && mapping.columns.iter().all(|c| c.reads_as_is(Side::Source)) {
             return Ok(self.clone());
         }

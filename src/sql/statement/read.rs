@@ -64,7 +64,7 @@ impl Selection {
 
 /// Which rows [`Read::set`] changes, by the value that they have in the column that it sets.
 #[derive(Debug, Clone, Copy)]
-pub enum Setting {
+pub enum RowsToSet {
     All,
     Empty,
     Filled,
@@ -299,14 +299,14 @@ impl<'a> Read<'a> {
     }
 
     /// Sets a column of the target in those of the rows that `which` names.
-    pub fn set(mut self, column: &str, value: Literal, which: Setting) -> (String, Params) {
+    pub fn set(mut self, column: &str, value: Literal, which: RowsToSet) -> (String, Params) {
         let name = quote(column);
         let value = self.selection.params.bind(value);
         match which {
-            Setting::All => {}
-            Setting::Empty => self.conditions.push(format!("t.{name} IS NULL")),
-            Setting::Filled => self.conditions.push(format!("t.{name} IS NOT NULL")),
-            Setting::EmptyOrHigher => self.conditions.push(format!("(t.{name} IS NULL OR t.{name} > {value})")),
+            RowsToSet::All => {}
+            RowsToSet::Empty => self.conditions.push(format!("t.{name} IS NULL")),
+            RowsToSet::Filled => self.conditions.push(format!("t.{name} IS NOT NULL")),
+            RowsToSet::EmptyOrHigher => self.conditions.push(format!("(t.{name} IS NULL OR t.{name} > {value})")),
         }
         (format!("UPDATE t SET {name} = {value} {};\n", self.table_and_where()), self.selection.params)
     }

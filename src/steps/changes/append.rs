@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub fn choose(sides: &Sides, last_key: Option<Key>) -> Reads {
-    let rows = sides.plan.cut(sides.clock).tag(Selection::default());
+    let rows = sides.plan.deferral(sides.clock).tag(Selection::default());
     Reads { summary: "above the highest key".to_owned(), parts: vec![(rows, KeyRange::after(last_key))] }
 }
 
@@ -42,7 +42,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
         }
     }
     if window.part == NEW_ROWS {
-        state.enters(Window { after: None, ..window.clone() });
+        state.enters_window(Window { after: None, ..window.clone() });
         for (rows, range) in choose(&Sides::of(attempt), last_key).parts {
             if write::insert(attempt, &rows, range, Cursor::Window(state)).await? == Flow::TurnIsOver {
                 return Ok(Flow::TurnIsOver);
@@ -57,7 +57,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
             Some(key) if window.part == RECENT_KEYS => Some(key.clone()),
             _ => marks.settled.clone(),
         };
-        state.enters(Window { part: RECENT_KEYS, after: after.clone(), ..window.clone() });
+        state.enters_window(Window { part: RECENT_KEYS, after: after.clone(), ..window.clone() });
         let repairs = Repairs::new(attempt, Depth::Keys, KeyRange::after(after), Selection::default(), TableSize::Any);
         if repairs.repair_in_window(state).await? == Flow::TurnIsOver {
             return Ok(Flow::TurnIsOver);

@@ -83,7 +83,7 @@ async fn by_ranges(attempt: &Attempt, state: &mut State, target_is_empty: bool) 
         let mut rest = KeyRange::after(window.after.take());
         rest.advance(through)?;
         window.after = rest.after;
-        state.enters(window.clone());
+        state.enters_window(window.clone());
         indivisible::note_progress(&attempt.run, attempt.index).await?;
         if attempt.end_chunk(state).await? == Flow::TurnIsOver {
             return Ok(Some(Flow::TurnIsOver));

@@ -139,7 +139,7 @@ async fn copy_ranges(attempt: &Attempt, state: &Arc<Mutex<State>>, target_is_emp
             if attempt.run.pause.holds() {
                 return Ok(Flow::TurnIsOver);
             }
-            let rows = attempt.cut().tag(Selection::default());
+            let rows = attempt.deferral().tag(Selection::default());
             let cursor = Cursor::Load { state: &state, range, locking };
             if known_empty {
                 write::insert(&attempt, &rows, keys, cursor).await

@@ -43,7 +43,7 @@ async fn look_up(attempt: &Attempt, state: &mut State, rows: Selection, range: K
     let hash = |side| Some(attempt.plan().row_hash.of_row(mapping, side));
     let mut hashed = source.keys_only().rows(&Selection { tag: hash(Side::Source), ..rows }, &range);
     let in_target = Selection { tag: hash(Side::Target), ..Selection::default() };
-    let aged = attempt.cut().tag(Selection::default());
+    let aged = attempt.deferral().tag(Selection::default());
     while let Some(batch) = attempt.next_batch(&mut hashed).await? {
         let keys = batch.iter().map(|row| target.mapping.key_of(row)).collect_vec();
         // The rows of both sides consist of the key and the hash.

@@ -38,7 +38,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     let (watermark, window) = take_up(attempt, state, None);
     let now = attempt.run.start();
     attempt.step(format_args!("tracked changes after version {}", version(&watermark)));
-    state.enters(Window { parts: 1, ..window.clone() });
+    state.enters_window(Window { parts: 1, ..window.clone() });
     let mut keys = changed_keys(&attempt.source(), &watermark, window.after);
     while let Some(batch) = attempt.next_batch(&mut keys).await? {
         let mut batch = batch.iter().map(Key::whole).collect_vec();

@@ -23,9 +23,9 @@ const WORTH_SAVING: Duration = Duration::from_millis(500);
 /// The first part lies above the target's highest key, so its rows are provably new.
 pub fn choose(Sides { plan, clock, .. }: &Sides, watermark: &Watermark, last_key: Option<Key>) -> Reads {
     let bounds = plan.bounds(watermark, clock).expect("admission has checked the watermark");
-    let new = (plan.cut(clock).tag(bounds.rows()), KeyRange::after(last_key.clone()));
+    let new = (plan.deferral(clock).tag(bounds.rows()), KeyRange::after(last_key.clone()));
     let held = KeyRange { after: None, through: last_key };
-    let modified = plan.window_reads(&bounds).into_iter().map(|rows| (plan.cut(clock).tag(rows), held.clone()));
+    let modified = plan.window_reads(&bounds).into_iter().map(|rows| (plan.deferral(clock).tag(rows), held.clone()));
     Reads { summary: bounds.to_string(), parts: [new].into_iter().chain(modified).collect() }
 }
 
@@ -81,7 +81,7 @@ pub async fn copy(attempt: &Attempt, state: &mut State, last_key: Option<Key>) -
     }
     for (part, Part { way, rows, mut range }) in parts.into_iter().enumerate().skip(window.part) {
         range.after = window.after.take().or(range.after);
-        state.enters(Window { part, after: range.after.clone(), ..window.clone() });
+        state.enters_window(Window { part, after: range.after.clone(), ..window.clone() });
         let last_began = began.replace(Instant::now());
         let ends_chunk = last_began.is_some_and(|at| at.elapsed() > WORTH_SAVING || attempt.run.check_time().is_err());
         if ends_chunk && attempt.end_chunk(state).await? == Flow::TurnIsOver {

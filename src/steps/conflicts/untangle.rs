@@ -68,7 +68,7 @@ async fn apply_in(origin: &Attempt, changes: &[TableWrites], order: Order) -> Re
     let run = &origin.run;
     let dialect = run.survey.target.database.dialect;
     let suspended = if order == Order::Suspended { keys_to_suspend(origin, changes) } else { Vec::new() };
-    let (suspend, resume): (String, String) = suspended.iter().map(|key| dialect.suspension(key)).unzip();
+    let (suspend, resume): (String, String) = suspended.iter().map(|key| dialect.disable_and_enable(key)).unzip();
 
     let key_mappings = changes.iter().map(|c| c.table.to.mapping.keys_only()).collect_vec();
     let mut parts = Vec::new();

@@ -16,26 +16,26 @@ const READ_SECONDS: i32 = 5;
 
 /// Tells which rows were inserted after the run began. Only rows that the target lacks are left for the next run. A row
 /// that the target has is always updated, since one that is restamped all the time would otherwise wait for ever.
-pub struct Cut<'a> {
+pub struct Deferral<'a> {
     pub(super) insert_stamp: Option<&'a ColumnDef>,
     pub(super) stamp_clock: Clock,
     pub(super) mode: &'a PlannedMode,
     pub(super) clock: &'a ClockReading,
 }
 
-impl Cut<'_> {
+impl Deferral<'_> {
     /// Gives the tag [`Age::Deferred`] to the rows that have to wait if the target lacks them.
     pub fn tag(&self, mut rows: Selection) -> Selection {
-        if let Some(deferral) = self.deferral(&mut rows.params) {
+        if let Some(is_late) = self.is_late(&mut rows.params) {
             // A NULL costs the least to send and to read.
             let otherwise = rows.tag.as_deref().unwrap_or("NULL");
-            rows.tag = Some(format!("CASE WHEN {deferral} THEN {} ELSE {otherwise} END", Age::Deferred as i64));
+            rows.tag = Some(format!("CASE WHEN {is_late} THEN {} ELSE {otherwise} END", Age::Deferred as i64));
         }
         rows
     }
 
     /// Returns the condition that a row was inserted after the run began, if the table has an insert stamp.
-    fn deferral(&self, params: &mut Params) -> Option<String> {
+    fn is_late(&self, params: &mut Params) -> Option<String> {
         let stamp = self.insert_stamp?;
         let offset = match self.stamp_clock {
             // The stamps may be in UTC or in local time. With the higher offset, no earlier insert can look late.
@@ -51,12 +51,12 @@ impl Cut<'_> {
         let after_start = params.bind_moment(start.duration_trunc(tick).unwrap_or(start) + tick, &stamp.ty);
         // A stamp in the future is wrong. Its row is not deferred, or it would wait until that time has come.
         let present = format!("DATEADD(second, {}, SYSUTCDATETIME())", offset + READ_SECONDS);
-        let mut deferral = format!("{0} > {after_start} AND {0} <= {present}", stamp.in_read());
+        let mut is_late = format!("{0} > {after_start} AND {0} <= {present}", stamp.in_read());
         if let PlannedMode::RowVersion(version) = self.mode {
             // Only a row that the next window reads may wait for it.
-            deferral +=
+            is_late +=
                 &format!(" AND {} >= CAST({} AS binary(8))", version.in_read(), params.bind(self.clock.rowversion));
         }
-        Some(deferral)
+        Some(is_late)
     }
 }
