@@ -105,7 +105,7 @@ impl Readiness<'_> {
         let name = params.bind(target.to_string());
         let constants = params.bind(constants);
         let history_from = layout.history_range.first_load().map_or("NULL".to_owned(), |load| load.to_string());
-        let complete = if state.fills().iter().any(|fill| fill.with == Filling::FirstLoad) { 0 } else { load - 1 };
+        let complete = if state.fills().iter().any(|fill| fill.with == Filling::LoadOne) { 0 } else { load - 1 };
         let database = params.bind(self.0.source_database());
         let rows = format!("SELECT 1 FROM {progress} WHERE TargetTable = {name}");
         let update = format!(

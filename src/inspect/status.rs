@@ -55,7 +55,7 @@ pub struct TableStatus {
     /// The table or its view is past `--max-lag`, or was never copied.
     pub late: bool,
     pub switched_off: bool,
-    /// This counts the source's rows as of the last sweep or load.
+    /// This is about how many rows the source had at the last sweep or load.
     pub rows: u64,
     pub last_run: Option<LoggedRun>,
     pub loading: bool,

@@ -1,4 +1,5 @@
-//! The settings under `[job]` that bound a run, and how each is written.
+//! The settings under `[job]` that bound a run, and how each is written. The limits on one table, such as
+//! `max_delete`, are in `values.rs`.
 
 use std::{str::FromStr, time::Duration};
 

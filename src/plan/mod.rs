@@ -8,14 +8,14 @@ mod guards;
 mod job;
 mod key;
 mod mode;
-#[cfg(test)]
-mod model;
 mod order;
 #[cfg(test)]
-mod properties;
+mod property_tests;
 mod select;
 mod table;
 mod target;
+#[cfg(test)]
+mod test_database;
 #[cfg(test)]
 mod tests;
 mod unmatched;

@@ -1,4 +1,4 @@
-//! Deletes that a guard holds.
+//! Deletes that a guard refuses.
 
 use super::{Action, Code, Problem};
 use crate::{

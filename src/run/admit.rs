@@ -84,9 +84,9 @@ async fn hold_signals(run: &Run, admitted: &[(usize, TableProgress)]) -> Result<
 fn holds_signal_now(run: &Run, table: usize, progress: &TableProgress) -> bool {
     let plan = run.plan(table);
     let had_loads = plan.earlier.as_ref().is_some_and(|layout| layout.shaping.any_load_column().is_some());
-    let needs_another_pass = run.survey.rows.find(&plan.source.name).is_some_and(|row| row.reload.is_some());
+    let is_reloaded = run.survey.rows.find(&plan.source.name).is_some_and(|row| row.reload.is_some());
     let is_new_here = !had_loads
-        || needs_another_pass
+        || is_reloaded
             && plan.earlier.as_ref().is_some_and(|layout| layout.shaping.constants == plan.shaping.constants);
     progress.reconciliation.is_none() || plan.is_shared() && is_new_here
 }

@@ -107,7 +107,7 @@ fn add_load_and_mark(added: &AddedColumns, table: &Table, earlier: Option<&Shapi
         return;
     }
     let filling = if is_missing && earlier.and_then(Shaping::any_load_column).is_none() {
-        Filling::FirstLoad
+        Filling::LoadOne
     } else if earlier.is_some() {
         Filling::ThisLoad
     } else {

@@ -1,4 +1,5 @@
-//! What a write means in one target table. Every script that changes its rows comes from here.
+//! What a write means in one target table. The scripts that insert, update and delete its rows in a run come from here.
+//! A bulk load straight into the table needs no script, and the fills and `forget` have statements of their own.
 
 use std::sync::Arc;
 
@@ -31,8 +32,8 @@ pub struct Destination {
     pub fires_triggers: bool,
     deletes: Deletes,
     disabled_triggers: Vec<String>,
-    /// Whether a bulk load honours the table's foreign keys and triggers, and leaves a row unmarked.
-    bulk_is_checked: bool,
+    /// This is false where a bulk load would bypass a foreign key or a trigger, or where a default would mark its rows.
+    may_bulk_load: bool,
     /// Whether a foreign key that this login cannot see may point at the table.
     may_have_unseen_children: bool,
     /// Whether the table's rows may be somebody else's, so that none may be written anew.
@@ -81,7 +82,7 @@ impl Destination {
             has_own_columns: table
                 .is_some_and(|table| table.columns.iter().any(|c| !c.generated && !is_copied(&c.def.name))),
             disabled_triggers: if fires_triggers { Vec::new() } else { enabled_triggers.to_vec() },
-            bulk_is_checked: !mark_has_default
+            may_bulk_load: !mark_has_default
                 && (dialect.bulk_load_checks() || (references.is_empty() && !fires_triggers)),
             may_have_unseen_children: !catalog.database.shows_everything
                 && (!key_names.is_empty() || indexes.iter().any(|index| index.unique)),
@@ -100,13 +101,13 @@ impl Destination {
 
     /// Says whether a bulk load can go straight into the table.
     pub fn takes_bulk(&self) -> bool {
-        let has_values = self.mapping.added.deleted_column.is_none() && self.mapping.added.values().is_some();
-        self.bulk_is_checked && has_values && self.mapping.columns.iter().all(|c| c.is_direct())
+        let has_values = self.mapping.added.deleted_column.is_none() && self.mapping.added.bulk_values().is_some();
+        self.may_bulk_load && has_values && self.mapping.columns.iter().all(|c| c.is_direct())
     }
 
     /// The same table, which takes even new rows by way of the work table.
     pub fn without_bulk(&self) -> Self {
-        Self { bulk_is_checked: false, ..self.clone() }
+        Self { may_bulk_load: false, ..self.clone() }
     }
 
     /// Says whether several writers can work on the table at once.
@@ -207,7 +208,7 @@ impl Destination {
         for column in &mut mapping.columns {
             column.target.identity = false;
         }
-        Self { disabled_triggers: Vec::new(), bulk_is_checked: true, ..self.with_mapping(mapping) }
+        Self { disabled_triggers: Vec::new(), may_bulk_load: true, ..self.with_mapping(mapping) }
     }
 
     /// A script that writes to the table, with its triggers off if the job says so.

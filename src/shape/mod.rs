@@ -3,6 +3,13 @@
 //! [`desired`] says what should be, from the settings and the sources' shapes. [`diff`] compares that with what is.
 //! It does so in steps. The function of each step is named `follow`, since it adds the changes that make one part of
 //! the target follow the desired shape.
+//!
+//! | type | what it describes | where it is stored |
+//! |---|---|---|
+//! | `TargetShape` | what the target should be | nowhere: each plan computes it |
+//! | `SourceShape` | the copied columns, the key and the indexes of one source table | in the target's record |
+//! | `Names` | the names that a job's columns have in the target today | in the target's record |
+//! | `Layout`, with its `Shaping` | the source and the settings that a table's last run went by | in its control row |
 
 mod actual;
 mod added_columns;

@@ -216,11 +216,11 @@ impl<'a> Neighbours<'a> {
             ours != theirs && !asks.contains(&Ask::Rename { column: theirs.clone(), to: ours.clone() })
         };
         if let Some(theirs) = &claim.names.load_column {
-            let other_marks_loads = claim.has_load_column && !claim.is_retired;
-            let has_to_match = other_marks_loads || earlier.any_load_column().is_none();
+            let other_writes_load_column = claim.has_load_column && !claim.is_retired;
+            let has_to_match = other_writes_load_column || earlier.any_load_column().is_none();
             let disagrees = match &shaping.load_column {
                 Some(ours) => differs(theirs, ours) || !same_name(&other.schema, &self.owner.control_table.schema),
-                None => other_marks_loads,
+                None => other_writes_load_column,
             };
             if has_to_match && disagrees {
                 return Err(sharing::other_load_column(other, self.target, theirs));

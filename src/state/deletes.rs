@@ -1,5 +1,5 @@
-//! Deletes that were found and not yet made. They are saved with the cursor that found them, so
-//! neither a retry nor a deadline can drop them.
+//! Deletes that were found and not yet made. They are saved with the cursor that found them, so neither a retry nor a
+//! deadline can drop them. Deletes that a guard refuses are dropped, and the next pass finds them again.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,8 @@ const SAMPLE_KEYS: usize = 6;
 
 /// Keys that only the target has, as one chunk of a pass finds them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Finds {
+pub struct GoneKeys {
+    /// This counts the keys. It is 0 for the marked rows, which nobody has counted.
     pub rows: u64,
     /// These are all of the keys, or else the first few.
     pub keys: Vec<Key>,
@@ -23,7 +24,7 @@ pub struct Finds {
     bytes: usize,
 }
 
-impl Finds {
+impl GoneKeys {
     pub fn extend(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
             self.rows += 1;
@@ -50,7 +51,7 @@ impl Finds {
         self.bytes <= LISTED_BYTES
     }
 
-    /// Returns finds of which only the number is known.
+    /// Returns a number of keys with no list of them.
     pub(super) fn counted(rows: u64) -> Self {
         Self { rows, keys: Vec::new(), bytes: LISTED_BYTES + 1 }
     }
@@ -68,7 +69,7 @@ pub(super) enum Finder {
 
 /// What one pass found in one run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Found {
+pub struct DeleteSet {
     pub(super) finder: Finder,
     pub(super) pass_began: Time,
     /// This is the start of the run that found them.
@@ -76,12 +77,12 @@ pub struct Found {
     /// Until these rows are gone, the table is current to no later time than this.
     pub(super) holds_at: Option<Time>,
     pub range: KeyRange,
-    pub finds: Finds,
+    pub finds: GoneKeys,
     /// The pass saw every key in that run, so these are all the deletes that there were.
     pub is_all: bool,
 }
 
-impl Found {
+impl DeleteSet {
     /// Says whether these are the rows that have a mark, which are neither listed nor counted.
     pub fn is_marked_rows(&self) -> bool {
         self.finder == Finder::Marks
@@ -100,14 +101,14 @@ pub struct Baseline {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct PendingDeletes {
     /// The oldest come first.
-    pub sets: Vec<Found>,
+    pub sets: Vec<DeleteSet>,
     /// A guard has refused some deletes. The source may get those rows back, so a new pass has to find them again.
     pub were_refused: bool,
     pub baseline: Baseline,
 }
 
 impl PendingDeletes {
-    pub fn add(&mut self, mut found: Found) {
+    pub fn add(&mut self, mut found: DeleteSet) {
         let is_full = self.sets.len() >= MAX_SETS;
         let listed = self.sets.iter().filter(|set| set.finds.are_listed());
         let listed_bytes: usize = listed.map(|set| set.finds.bytes).sum();
@@ -126,7 +127,7 @@ impl PendingDeletes {
             _ => {
                 // The state is saved with every chunk, so all lists together have to stay short.
                 if listed_bytes > LISTED_BYTES {
-                    found.finds = Finds::counted(found.finds.rows);
+                    found.finds = GoneKeys::counted(found.finds.rows);
                 }
                 self.sets.push(found);
             }
@@ -167,6 +168,6 @@ impl PendingDeletes {
 
     /// Forgets the deletes that a pass can find again. No pass would find the marked rows, so their set stays.
     pub fn discard(&mut self) {
-        self.sets.retain(Found::is_marked_rows);
+        self.sets.retain(DeleteSet::is_marked_rows);
     }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    AppendMarks, Baseline, Finds, Found, Layout, State, Sweep, Time, Watermark, Window,
+    AppendMarks, Baseline, DeleteSet, GoneKeys, Layout, State, Sweep, Time, Watermark, Window,
     deletes::{Finder, PendingDeletes},
     lifecycle::{ChangeCursor, Life},
     pass::{Pass, Passes},
@@ -52,13 +52,13 @@ fn pass(round: Option<Round>) -> Option<Pass> {
 impl From<EarlierState> for State {
     fn from(old: EarlierState) -> Self {
         let baseline = Baseline { gained: old.gained, rows_before_deletes: old.rows_before_deletes };
-        let found = old.purge.zip(old.position).map(|(Purge { range, rows }, Watermark { end, .. })| Found {
+        let found = old.purge.zip(old.position).map(|(Purge { range, rows }, Watermark { end, .. })| DeleteSet {
             finder: Finder::Sweep(Sweep::Keys),
             pass_began: end,
             at: end,
             holds_at: None,
             range,
-            finds: Finds::counted(rows),
+            finds: GoneKeys::counted(rows),
             is_all: false,
         });
         let changes = old.position.map(|watermark| ChangeCursor {

@@ -30,7 +30,8 @@ pub enum Filling {
     /// The rows that have no value get the constant's.
     Constant,
     /// The rows from before the column count as load 1, so a consumer that starts from 0 reads them.
-    FirstLoad,
+    #[serde(rename = "first_load")]
+    LoadOne,
     /// All rows get the number of this load, since any may have changed while the column was not being written.
     ThisLoad,
     /// Only the rows whose load cannot be one of ours get the number of this load.

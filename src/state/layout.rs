@@ -100,10 +100,11 @@ impl SourceTable {
     }
 }
 
-/// How the job file shapes the target. The keys are names of the source's columns.
+/// How the job file shapes the target.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shaping {
+    /// This maps a source column to its name in the target. The maps of expressions go by source column too.
     pub renamed: BTreeMap<ColumnName, ColumnName>,
     /// Only a hash of each expression is stored, since its text may hold a secret salt.
     pub expressions: BTreeMap<ColumnName, String>,

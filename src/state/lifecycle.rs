@@ -17,8 +17,8 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Baseline, Budget, Fill, Filling, Finds, Found, HistoryRange, Layout, Renames, Rules, SentinelRow, Sweep, Time,
-    Watermark, Work,
+    Baseline, Budget, DeleteSet, Fill, Filling, GoneKeys, HistoryRange, Layout, Renames, Rules, SentinelRow, Sweep,
+    Time, Watermark, Work,
     deletes::{Finder, PendingDeletes},
     load_times::LoadTimes,
     pass::{Pace, Passes},
@@ -168,7 +168,8 @@ impl State {
         self.prunes_through
     }
 
-    pub fn pending_deletes(&self) -> &[Found] {
+    /// Lists the deletes that are still to be made. Those that a guard has refused are not among them.
+    pub fn pending_deletes(&self) -> &[DeleteSet] {
         &self.deletes.sets
     }
 
@@ -313,7 +314,7 @@ impl State {
         if rules.deletes != Deletes::Mirror || !has_marks {
             self.deletes.sets.retain(|set| !set.is_marked_rows());
         } else if earlier.deletes != Deletes::Mirror {
-            self.add_deletes(Finder::Marks, now, now, KeyRange::default(), Finds::counted(0));
+            self.add_deletes(Finder::Marks, now, now, KeyRange::default(), GoneKeys::counted(0));
         }
         if let Life::Following { keys, audit, .. } = &mut self.life {
             audit.done_to.get_or_insert(now);
@@ -557,7 +558,7 @@ impl State {
     }
 
     /// Moves the window's cursor to `key`. `gone` are the keys up to there that the window has found deleted.
-    pub fn copied_through(&mut self, key: Key, gone: Finds, now: Time) -> Result<(), Stuck> {
+    pub fn copied_through(&mut self, key: Key, gone: GoneKeys, now: Time) -> Result<(), Stuck> {
         let window = self.changes_mut().window.as_mut().expect("a window is under way");
         let began = window.leads_to.end;
         let mut rest = KeyRange::after(window.after.replace(key.clone()));
@@ -587,7 +588,7 @@ impl State {
         sweep: Sweep,
         key: Option<Key>,
         rows: u64,
-        gone: Finds,
+        gone: GoneKeys,
         now: Time,
     ) -> Result<(), Stuck> {
         let pass = self.passes_mut(sweep).pass.clone().expect("it was taken up");
@@ -630,10 +631,10 @@ impl State {
         }
     }
 
-    fn add_deletes(&mut self, finder: Finder, pass_began: Time, at: Time, range: KeyRange, finds: Finds) {
+    fn add_deletes(&mut self, finder: Finder, pass_began: Time, at: Time, range: KeyRange, finds: GoneKeys) {
         if (finds.rows > 0 || finder == Finder::Marks) && self.rules().follows_deletes() {
             let holds_at = self.time_of_passes();
-            self.deletes.add(Found { finder, pass_began, at, holds_at, range, finds, is_all: false });
+            self.deletes.add(DeleteSet { finder, pass_began, at, holds_at, range, finds, is_all: false });
         }
     }
 

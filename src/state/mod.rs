@@ -12,7 +12,7 @@ mod layout;
 mod lifecycle;
 mod load_times;
 #[cfg(test)]
-mod model;
+mod model_tests;
 mod names;
 mod next;
 mod pass;
@@ -30,7 +30,7 @@ mod watermark;
 
 pub use control_rows::{ControlRow, ControlRows, SourceIdentity};
 pub use cut_offs::{CutOffs, Indivisible};
-pub use deletes::{Baseline, Finds, Found};
+pub use deletes::{Baseline, DeleteSet, GoneKeys};
 pub use fill::{Fill, Filling};
 pub use layout::{HistoryRange, Layout, SentinelRow, Shaping, SourceTable};
 pub use lifecycle::{AppendMarks, State, Window};

@@ -52,6 +52,7 @@ pub struct Claim {
     pub is_retired: bool,
     pub names: Names,
     /// The job writes the load column.
+    #[serde(rename = "marks_loads")]
     pub has_load_column: bool,
     /// These are the distinct shapes of its sources, in the order of the first database that has each.
     pub shapes: Vec<SourceShape>,

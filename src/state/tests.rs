@@ -89,7 +89,7 @@ fn an_audit_reads_each_row_once_in_its_period_however_often_runs_come() {
             let done = state.cursor(sweep).unwrap().1;
             let rows = if let Budget::Rows(rows) = budget { rows.min(240_000 - done) } else { 240_000 - done };
             let last = (done + rows < 240_000).then(|| key((done + rows) as i64));
-            state.compared_through(sweep, last, rows, Finds::default(), now).unwrap();
+            state.compared_through(sweep, last, rows, GoneKeys::default(), now).unwrap();
             read += rows;
         }
     }
@@ -100,7 +100,7 @@ fn an_audit_reads_each_row_once_in_its_period_however_often_runs_come() {
 fn a_cursor_that_does_not_advance_is_an_error() {
     let mut state = loaded(rules(Mode::Timestamp));
     state.sweeps(Sweep::Keys, Budget::ToTheEnd, at(1));
-    let mut compare = || state.compared_through(Sweep::Keys, Some(key(5)), 1, Finds::default(), at(1));
+    let mut compare = || state.compared_through(Sweep::Keys, Some(key(5)), 1, GoneKeys::default(), at(1));
     assert!(compare().is_ok() && compare().is_err());
 }
 
@@ -116,7 +116,7 @@ fn kept_rows_owe_a_key_check_once_deletes_are_mirrored() {
 fn the_stored_state_does_not_grow_with_the_deletes() {
     let mut state = loaded(rules(Mode::Timestamp));
     for run in 1..=100 {
-        let mut gone = Finds::default();
+        let mut gone = GoneKeys::default();
         gone.extend((0..5000).map(|id| key(run * 5000 + id)));
         state.sweeps(Sweep::Keys, Budget::ToTheEnd, at(run));
         state.compared_through(Sweep::Keys, Some(key(run * 5000 + 4999)), 0, gone, at(run)).unwrap();

@@ -80,7 +80,7 @@ fn value_to_fill(attempt: &Attempt, fill: &Fill) -> (Literal, RowsToSet) {
             let (_, value) = constant.expect("admission keeps only possible fills");
             (value.clone(), RowsToSet::Empty)
         }
-        Filling::FirstLoad => (1.into(), RowsToSet::Empty),
+        Filling::LoadOne => (1.into(), RowsToSet::Empty),
         Filling::ThisLoad => (added.load_id.into(), RowsToSet::All),
         Filling::ThisLoadIfForeign => (added.load_id.into(), RowsToSet::EmptyOrHigher),
         Filling::Null => (Literal::Null, RowsToSet::Filled),

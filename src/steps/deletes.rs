@@ -9,7 +9,7 @@ use crate::{
     problem::{self, OutOfTime},
     server::Error,
     sql::{Key, Row, read::Selection},
-    state::{Found, State},
+    state::{DeleteSet, State},
 };
 
 /// Up to this many keys wait in memory until the comparison reaches a key at which the cursor can be saved.
@@ -34,7 +34,7 @@ pub async fn delete(attempt: &Attempt, state: &mut State) -> Result<Flow> {
     }
 }
 
-async fn delete_set(attempt: &Attempt, state: &mut State, set: Found) -> Result<Flow> {
+async fn delete_set(attempt: &Attempt, state: &mut State, set: DeleteSet) -> Result<Flow> {
     refuse_if_children_are_held(attempt)?;
     if set.is_marked_rows() {
         match &attempt.to.mapping.added.deleted_column {
@@ -49,7 +49,7 @@ async fn delete_set(attempt: &Attempt, state: &mut State, set: Found) -> Result<
     }
 }
 
-async fn delete_listed(attempt: &Attempt, set: &Found) -> Result<()> {
+async fn delete_listed(attempt: &Attempt, set: &DeleteSet) -> Result<()> {
     let keys = set.finds.keys.iter().unique().cloned().collect_vec();
     // Another pass, or a child's conflict, may have deleted some of the rows since they were listed.
     let in_target = attempt.target().keys_only().rows_with_keys(&keys).all().await?;
@@ -68,8 +68,9 @@ async fn delete_listed(attempt: &Attempt, set: &Found) -> Result<()> {
 }
 
 /// Compares the keys of the set's range again, and deletes as it goes.
-async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Result<Flow> {
-    // What this run has deleted may be among the rows that were counted.
+async fn delete_in_range(attempt: &Attempt, state: &mut State, set: DeleteSet) -> Result<Flow> {
+    // Rows that this run has deleted already may be among those that were counted, and must not count twice. Asking for
+    // one row then still makes the guard measure the loss of the whole table.
     let rows = if attempt.table().tally().lost == 0 { set.finds.rows } else { 1 };
     guards::authorize_partial_deletes(attempt, rows, &set.finds.keys).await?;
     let mut comparison = Comparison::new(attempt.source(), attempt.target(), Depth::Keys, set.range, TableSize::Any)
@@ -102,7 +103,7 @@ async fn delete_in_range(attempt: &Attempt, state: &mut State, set: Found) -> Re
 }
 
 /// Deletes the rows that were marked as deleted, after the job has changed to mirroring deletes.
-async fn delete_marked(attempt: &Attempt, state: &mut State, set: Found, mark: &str) -> Result<Flow> {
+async fn delete_marked(attempt: &Attempt, state: &mut State, set: DeleteSet, mark: &str) -> Result<Flow> {
     let target = attempt.target().with_marked_rows().keys_only();
     let marked = Selection::with_value(mark);
     guards::authorize_deletes(attempt, target.count_in(&marked, &set.range).await?, &[]).await?;
@@ -164,7 +165,7 @@ impl Batches {
 fn refuse_if_children_are_held(attempt: &Attempt) -> Result<()> {
     let run = &attempt.run;
     let children = &run.planned(attempt.index).relations.children;
-    let held = children.iter().filter(|&&child| run.tables[child].tally().deletes_held);
+    let held = children.iter().filter(|&&child| run.tables[child].tally().deletes_refused);
     let names = held.map(|&child| &run.planned(child).name).join(", ");
     if names.is_empty() {
         return Ok(());

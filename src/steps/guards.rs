@@ -17,7 +17,7 @@ pub(super) fn rules(attempt: &Attempt) -> DeleteRules<'_> {
 /// Fails if a rule has refused. The refusal is recorded, so that the deletes of the table's parents are held too.
 pub(super) fn obey(attempt: &Attempt, verdict: Result<(), Problem>) -> Result<()> {
     verdict.map_err(|why| {
-        attempt.table().tally().deletes_held = true;
+        attempt.table().tally().deletes_refused = true;
         anyhow!(why)
     })
 }
@@ -34,7 +34,7 @@ pub(super) async fn authorize_deletes(attempt: &Attempt, rows: u64, sample: &[Ke
     if rules.limit().allows(total, 0) || attempt.run.options.allow_mass_delete {
         return Ok(());
     }
-    obey(attempt, rules.allow_share(total, rows_before_deletes(attempt, total).await?))
+    obey(attempt, rules.allow_count(total, rows_before_deletes(attempt, total).await?))
 }
 
 /// Works like [`authorize_deletes`], for rows that were found in only a part of the table. It goes by the loss of the
@@ -57,7 +57,7 @@ pub(super) async fn authorize_net_loss(attempt: &Attempt, source_rows: Option<u6
         Some(rows) => rows,
         None => count(attempt, Side::Source).await?,
     };
-    obey(attempt, rules(attempt).allow_share(before.saturating_sub(now), before))
+    obey(attempt, rules(attempt).allow_count(before.saturating_sub(now), before))
 }
 
 /// Counts how many more rows the target has than the source.

@@ -11,7 +11,7 @@ use crate::{
     compare::{Chunk, Comparison, Depth, End, TableSize},
     plan::Age,
     sql::{Key, KeyRange, Side, read::Selection},
-    state::{Budget, Finds, State, Step, Sweep, Work},
+    state::{Budget, GoneKeys, State, Step, Sweep, Work},
     transfer::ChangedRow,
 };
 
@@ -38,7 +38,7 @@ pub async fn sweep(attempt: &Attempt, state: &mut State, sweep: Sweep, budget: B
     let mut repairs = Repairs::new(attempt, depth, range.clone(), ages, size);
     let audits_every_row = is_small && sweep == Sweep::Audit && range == KeyRange::default();
     // These two reach the state only when the cursor moves, or a retry would count the same rows twice.
-    let mut gone = Finds::default();
+    let mut gone = GoneKeys::default();
     let mut compared = 0;
     while let Some(chunk) = repairs.next(wanted).await? {
         if repairs.shows_wrong_window {
@@ -119,7 +119,7 @@ impl<'a> Repairs<'a> {
     pub async fn repair_in_window(mut self, state: &mut State) -> Result<Flow> {
         while let Some(chunk) = self.next(None).await? {
             if let End::At(key) = chunk.end {
-                state.copied_through(key, Finds::default(), self.attempt.run.start())?;
+                state.copied_through(key, GoneKeys::default(), self.attempt.run.start())?;
                 if self.attempt.end_chunk(state).await? == Flow::TurnIsOver {
                     return Ok(Flow::TurnIsOver);
                 }

@@ -53,7 +53,7 @@ pub struct Tally {
     /// The target had rows before we met it, which may not be the source's.
     pub is_inherited: bool,
     /// A guard has refused the table's deletes.
-    pub deletes_held: bool,
+    pub deletes_refused: bool,
     /// It is set for a shared target that has its record.
     pub target_lock: Option<TargetLock>,
     /// Another job or database has changed the target, or is doing so. The table is planned again once the other tables

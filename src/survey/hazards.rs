@@ -148,10 +148,8 @@ impl Inspection<'_> {
         let mapping = self.plan.mapping();
         let mut lost = Vec::new();
         for name in renamed_target.columns.iter().filter(|c| !c.generated).map(|c| &c.def.name) {
-            let needs_another_pass = mapping.target_position(name).is_some() || mapping.added.has_column(name);
-            if !needs_another_pass
-                && !old_key.contains(name)
-                && self.has_values(target, &self.present_name(name)).await?
+            let is_written_again = mapping.target_position(name).is_some() || mapping.added.has_column(name);
+            if !is_written_again && !old_key.contains(name) && self.has_values(target, &self.present_name(name)).await?
             {
                 lost.push(name);
             }
@@ -275,8 +273,8 @@ impl Inspection<'_> {
         let columns = plan.target.as_ref().map_or(&[][..], |table| &table.columns);
         let mut only_copies = true;
         for name in columns.iter().filter(|c| !c.generated).map(|c| &c.def.name).collect_vec() {
-            let needs_another_pass = mapping.target_position(name).is_some() || mapping.added.is_constant(name);
-            if !needs_another_pass && !old_key.contains(name) {
+            let is_written_again = mapping.target_position(name).is_some() || mapping.added.is_constant(name);
+            if !is_written_again && !old_key.contains(name) {
                 // In a shared table, the columns of other sources are empty in these rows.
                 let table = self.target().expect("the plan has it");
                 only_copies &= plan.is_shared() && !self.has_values(table, &self.present_name(name)).await?;

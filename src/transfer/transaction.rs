@@ -104,7 +104,7 @@ impl TargetTransaction {
         on_row: impl FnMut(&Row),
     ) -> Result<u64> {
         let mapping = &*to.mapping;
-        let (added, values): (Vec<_>, Vec<_>) = mapping.added.values().unwrap_or_default().into_iter().unzip();
+        let (added, values): (Vec<_>, Vec<_>) = mapping.added.bulk_values().unwrap_or_default().into_iter().unzip();
         let mut whole = mapping.clone();
         whole.columns.extend(added.into_iter().map(ColumnMapping::plain));
         let name = mapping.target.quoted();

@@ -1,4 +1,5 @@
-//! What has to hold before any mode deletes a row.
+//! What has to hold before any mode deletes a row. [`MaxDelete::allows`] has the arithmetic of `max_delete`, and
+//! `steps/guards.rs` does the counting.
 
 use crate::{
     job::{MaxDelete, Settings},
@@ -38,7 +39,7 @@ impl DeleteRules<'_> {
     }
 
     /// Fails if deleting `rows` out of `of_rows` is more than `max_delete` allows.
-    pub fn allow_share(&self, rows: u64, of_rows: u64) -> Result<(), Problem> {
+    pub fn allow_count(&self, rows: u64, of_rows: u64) -> Result<(), Problem> {
         let limit = self.limit();
         if limit.allows(rows, of_rows) {
             Ok(())
@@ -49,6 +50,6 @@ impl DeleteRules<'_> {
 
     /// Says why a run would refuse this many deletes, if it would.
     pub fn refusal(&self, rows: u64, of_rows: u64) -> Option<Problem> {
-        self.allow_any(rows, &[]).and(self.allow_share(rows, of_rows)).err()
+        self.allow_any(rows, &[]).and(self.allow_count(rows, of_rows)).err()
     }
 }

@@ -1,5 +1,8 @@
-//! The constants, the load and the mark, which a job adds to the source's columns. Scripts name the constants as
-//! `@constant0` and so on, and the run's load as `@load`; [`AddedColumns::declare`] gives them their values.
+//! The columns that a job adds to those of the source: its `constants`, its `load_column` with the number of the load
+//! that last wrote the row, and its `deleted_column` with the time at which the row was marked as deleted.
+//!
+//! Scripts name the constants as `@constant0` and so on, and the run's load as `@load`. [`AddedColumns::declare`] gives
+//! them their values.
 
 use itertools::Itertools;
 
@@ -50,13 +53,15 @@ impl AddedColumns {
     }
 
     /// Returns what a bulk load adds to each row, or `None` if a bulk load cannot carry the type of one of the columns.
-    pub fn values(&self) -> Option<Vec<(&ColumnDef, Value)>> {
+    pub fn bulk_values(&self) -> Option<Vec<(&ColumnDef, Value)>> {
+        // Every field is named, so that a new column cannot be forgotten here. A new row has no mark.
+        let Self { constants, load_column, load_id, deleted_column: _, marks: _, history: _ } = self;
         let mut values = Vec::new();
-        for (column, value) in &self.constants {
+        for (column, value) in constants {
             values.push((column, bulk_value(&column.ty, value)?));
         }
-        if let Some(column) = &self.load_column {
-            values.push((column, bulk_value(&column.ty, &Literal::Int(self.load_id))?));
+        if let Some(column) = load_column {
+            values.push((column, bulk_value(&column.ty, &Literal::Int(*load_id))?));
         }
         Some(values)
     }
@@ -105,7 +110,8 @@ impl AddedColumns {
         }
     }
 
-    /// Returns the columns that an `INSERT` adds, and their values. Both texts continue a list.
+    /// Returns the columns that an `INSERT` adds, and their values. Both texts continue a list, in the order of
+    /// [`Self::columns`].
     pub(in crate::sql) fn inserted(&self) -> (String, String) {
         let columns = self.columns().map(|column| format!(", {}", quote(&column.name))).join("");
         let mut values = (0..self.constants.len()).map(|i| format!(", @constant{i}")).join("");
@@ -118,7 +124,7 @@ impl AddedColumns {
         (columns, values)
     }
 
-    /// Continues a list of assignments.
+    /// Continues the `SET` list of each `UPDATE` that changes or marks a row, so that the row gets this load.
     pub(in crate::sql) fn and_set_load(&self) -> String {
         match &self.load_column {
             Some(column) => format!(", {} = @load", quote(&column.name)),

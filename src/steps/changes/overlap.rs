@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::{
     compare::{Depth, TableSize},
     sql::{Key, KeyRange, Side, read::Selection},
-    state::{Finds, State},
+    state::{GoneKeys, State},
     steps::{attempt::Attempt, progress::Flow, sweep::Repairs, write},
 };
 
@@ -58,7 +58,7 @@ async fn look_up(attempt: &Attempt, state: &mut State, rows: Selection, range: K
         attempt.table().add_read(batch.len() as u64);
         if !hashed.has_ended() {
             let last_key = keys.last().expect("a batch has rows").clone();
-            state.copied_through(last_key, Finds::default(), attempt.run.start())?;
+            state.copied_through(last_key, GoneKeys::default(), attempt.run.start())?;
             if attempt.end_chunk(state).await? == Flow::TurnIsOver {
                 return Ok(Flow::TurnIsOver);
             }

@@ -10,7 +10,7 @@ use super::{Reads, Sides, reads::take_up};
 use crate::{
     catalog::Tracking,
     sql::{Key, KeyRange, read::Selection},
-    state::{AppendMarks, Finds, State, Watermark, Window},
+    state::{AppendMarks, GoneKeys, State, Watermark, Window},
     steps::{attempt::Attempt, progress::Flow, write},
     transfer::{Feed, Limit, MAX_LIVE_ROWS, Reader},
 };
@@ -86,10 +86,10 @@ pub async fn count_deletes(Sides { source, target, .. }: &Sides<'_>, watermark: 
 
 /// Finds those of `keys` that the target has and that are not `present` in the source. They are returned as the target
 /// spells them.
-async fn only_in_target(target: &Reader, keys: &[Key], present: &HashSet<Key>) -> Result<Finds> {
+async fn only_in_target(target: &Reader, keys: &[Key], present: &HashSet<Key>) -> Result<GoneKeys> {
     let absent = keys.iter().filter(|key| !present.contains(key)).cloned().collect_vec();
     let held = target.keys_only().rows_with_keys(&absent).all().await?;
-    let mut gone = Finds::default();
+    let mut gone = GoneKeys::default();
     gone.extend(held.iter().map(Key::whole).filter(|key| !present.contains(key)));
     Ok(gone)
 }

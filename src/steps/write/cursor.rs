@@ -5,7 +5,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     sql::Key,
-    state::{Finds, State},
+    state::{GoneKeys, State},
     steps::{attempt::Attempt, tally::Effect},
     transfer::{Locking, TargetTransaction},
 };
@@ -44,7 +44,7 @@ pub async fn commit_through(
         }
         // Most windows are one batch, and would only pay for a cursor that is forgotten at once.
         Some(Cursor::Window(state)) if !is_the_last => {
-            let transition = |state: &mut State| state.copied_through(last_key, Finds::default(), now);
+            let transition = |state: &mut State| state.copied_through(last_key, GoneKeys::default(), now);
             attempt.commit_with(state, transaction, Effect::Change, transition).await
         }
         _ => attempt.commit(transaction, Effect::Change).await,

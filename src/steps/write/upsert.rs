@@ -10,7 +10,7 @@ use super::cursor::{Batch, Cursor, commit_through};
 use crate::{
     server::Recovery,
     sql::{Key, Row, write::WorkTable},
-    state::{Finds, State},
+    state::{GoneKeys, State},
     steps::{attempt::Attempt, conflicts, progress::Flow},
     transfer::{ChangedRow, Feed, Limit},
 };
@@ -59,7 +59,7 @@ async fn upsert_side_by_side(attempt: &Attempt, state: &mut State, batches: Vec<
     let last_row = batches.iter().flatten().next_back().expect("a batch has rows");
     let last_key = attempt.to.mapping.key_of(last_row);
     try_join_all(batches.into_iter().map(|rows| upsert_tagged(attempt, rows))).await?;
-    state.copied_through(last_key, Finds::default(), attempt.run.start())?;
+    state.copied_through(last_key, GoneKeys::default(), attempt.run.start())?;
     attempt.table().tally().finished_chunks += 1;
     attempt.save(state).await
 }

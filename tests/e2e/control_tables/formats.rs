@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use stagecopy_kit::{Database, Kind};
+use std::collections::BTreeSet;
 
 use crate::lab::{Lab, OLD, Outcome, T, WINDOW_ONLY};
 
@@ -388,7 +389,10 @@ fn opens_shared_table(lab: &Lab, fixture: &str, sources: &[Database; 3], first: 
     if lab.server.kind == Kind::Babelfish {
         fixture = fixture.replace("_key ON", "_ ON");
     }
-    fixture.split("\nGO").for_each(|batch| lab.target.exec(batch));
+    for batch in fixture.split("\nGO") {
+        lab.target.exec(batch);
+    }
+    let stored_fields = fields_of_claims(lab);
     let write_jobs = |rename: &str| {
         let settings =
             format!("history = 'dbo.h'\npublish = 'dbo.r'\nload_column = 'loadid'\nrename = {{ {rename} }}\n");
@@ -426,6 +430,22 @@ fn opens_shared_table(lab: &Lab, fixture: &str, sources: &[Database; 3], first: 
     run(2).exits(1).says(&["[jobs-disagree]"]);
     assert_eq!([1, 0, 2].map(|source| run(source).exits(0).written("t")), [[0, 0, 0]; 3]);
     assert_eq!(values("x, w"), expected);
+    // A field that is renamed in the code would read as its default, and be written under its new name.
+    assert!(stored_fields.is_subset(&fields_of_claims(lab)), "{stored_fields:?}");
+}
+
+/// Lists the names of the fields in the stored claims. Formats before 5 have no records.
+fn fields_of_claims(lab: &Lab) -> BTreeSet<String> {
+    let mut fields = BTreeSet::new();
+    if lab.target_has("StagecopyTargets") {
+        for record in lab.target.rows("SELECT Record FROM StagecopyTargets").concat() {
+            let record: serde_json::Value = serde_json::from_str(&record).unwrap();
+            for claim in record["claims"].as_array().unwrap() {
+                fields.extend(claim.as_object().unwrap().keys().cloned());
+            }
+        }
+    }
+    fields
 }
 
 fn a_job_in_format_2_still_has_its_target(lab: &Lab) -> Outcome {

@@ -409,7 +409,10 @@ fn truncate_spares_the_tables_of_a_job(lab: &Lab) -> Outcome {
     for table in ["T", "history.T", "Theirs", "TheirsLog", "LoadProgress"] {
         let rows = lab.target.count(table);
         let args = ["copy", "--query", "SELECT ID FROM T WHERE ID = 0", "--into", table, "--truncate"];
-        assert_eq!(lab.json(&args).exits(1).object()["error_code"], "cannot-truncate");
+        // The job file alone shows that this job may keep its own state in `LoadProgress`.
+        let (exit_code, error_code) =
+            if table == "LoadProgress" { (2, "target-clash") } else { (1, "cannot-truncate") };
+        assert_eq!(lab.json(&args).exits(exit_code).object()["error_code"], error_code);
         assert!(rows > 0 && lab.target.count(table) == rows, "{table}");
     }
     Ok(())

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use itertools::Itertools;
 
-use super::{TablePlan, model::Target};
+use super::{TablePlan, test_database::Target};
 use crate::{
     catalog::{Column, Index, Table},
     job::Job,

@@ -71,9 +71,9 @@ fn chunk(range: &KeyRange) -> (std::ops::RangeInclusive<i64>, Option<Key>) {
 
 impl Table {
     /// Copies the keys for which `wanted` holds, and returns those that only the target has.
-    fn copy(&mut self, keys: std::ops::RangeInclusive<i64>, wanted: impl Fn(&Self, i64) -> bool) -> Finds {
+    fn copy(&mut self, keys: std::ops::RangeInclusive<i64>, wanted: impl Fn(&Self, i64) -> bool) -> GoneKeys {
         assert!(!self.must_change && self.unfilled.is_empty(), "a row is written before the target is ready for it");
-        let mut gone = Finds::default();
+        let mut gone = GoneKeys::default();
         let keys = keys.filter(|&id| wanted(self, id)).collect_vec();
         for id in keys {
             if let Some(&value) = self.source.get(&id) {
