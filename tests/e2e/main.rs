@@ -5,10 +5,13 @@
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
-/// Lists a module's tests.
+/// Lists a module's tests. Those after `; slow:` get `slow::` into their names, so the quick tier leaves them out.
 macro_rules! tests {
-    ($($test:ident),* $(,)?) => {
-        pub const TESTS: crate::Tests = &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*];
+    ($($test:ident),* $(,)? $(; slow: $($slow:ident),* $(,)?)?) => {
+        pub const TESTS: crate::Tests = &[
+            $($((concat!(module_path!(), "::slow::", stringify!($slow)), $slow),)*)?
+            $((concat!(module_path!(), "::", stringify!($test)), $test),)*
+        ];
     };
 }
 

@@ -11,7 +11,6 @@ use crate::{
 
 tests![
     a_tenant_goes_without_a_trace_and_the_others_read_as_before,
-    a_cut_at_any_request_is_mended_by_repeating_the_command,
     what_is_not_retired_or_would_come_back_is_refused,
     rows_that_were_taken_over_are_refused,
     a_name_that_was_kept_in_except_can_go_later,
@@ -27,7 +26,9 @@ tests![
     the_name_leaves_the_messages_and_states_of_others,
     a_half_forgotten_table_is_not_taken_up_again,
     rows_that_a_job_takes_over_meanwhile_are_left_to_it,
-    a_table_of_an_earlier_target_goes_too,
+    a_table_of_an_earlier_target_goes_too;
+    slow:
+    a_cut_at_any_request_is_mended_by_repeating_the_command,
 ];
 
 /// Every value of the tenant that leaves has this word.

@@ -18,7 +18,6 @@ use crate::{
 tests![
     only_the_rows_that_differ_are_written,
     duplicates_nulls_and_long_values_are_counted,
-    a_first_load_goes_on_where_time_ran_out,
     a_small_difference_arrives_at_once,
     ranges_follow_an_index,
     a_row_that_changes_between_two_reads_is_not_lost,
@@ -27,7 +26,9 @@ tests![
     databases_keep_their_own_copies_of_a_row,
     verify_shows_the_rows_that_differ,
     random_histories_end_equal,
-    live_writers_never_make_the_target_lose_a_row,
+    live_writers_never_make_the_target_lose_a_row;
+    slow:
+    a_first_load_goes_on_where_time_ran_out,
 ];
 
 /// Makes a heap in the source, whose rows have the numbers from 0 in `A`. `rows` is a multiple of 100.

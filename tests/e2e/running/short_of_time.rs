@@ -10,10 +10,11 @@ tests![
     all_changes_come_before_any_audit,
     the_stalest_table_goes_first,
     a_statement_past_the_timeout_fails_only_its_table,
+    a_conflict_does_not_wait_for_a_whole_table,
+    a_source_that_is_restored_on_a_schedule_is_compared;
+    slow:
     a_run_that_is_out_of_time_keeps_its_rows_and_exits_5,
     an_audit_that_is_cut_short_does_not_spoil_exit_0,
-    a_conflict_does_not_wait_for_a_whole_table,
-    a_source_that_is_restored_on_a_schedule_is_compared,
 ];
 
 fn tables(lab: &Lab, names: &[&str]) {

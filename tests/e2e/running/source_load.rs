@@ -8,10 +8,7 @@ use crate::lab::{Lab, OLD, Outcome, Output, T, WINDOW_ONLY, wait_until};
 
 tests![
     nothing_is_read_while_pause_when_holds,
-    a_pause_ends_a_load_between_two_batches,
-    a_pause_counts_against_max_time,
     a_pause_when_that_fails_is_no_answer,
-    verify_and_copy_wait_for_a_pause,
     max_busy_rests_between_statements,
     every_read_of_the_source_has_its_max_dop,
     a_run_gives_a_receipt,
@@ -21,8 +18,12 @@ tests![
     a_dense_key_is_split_without_counting,
     text_of_up_to_4000_characters_needs_no_max,
     quiet_small_tables_share_their_requests,
-    added_columns_go_into_a_plain_bulk_load,
+    added_columns_go_into_a_plain_bulk_load;
+    slow:
     a_snapshot_does_not_sit_through_a_long_pause,
+    a_pause_ends_a_load_between_two_batches,
+    verify_and_copy_wait_for_a_pause,
+    a_pause_counts_against_max_time,
 ];
 
 const PAUSE: &str = "pause_when = 'EXISTS (SELECT 1 FROM Maintenance)'";

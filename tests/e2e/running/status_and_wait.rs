@@ -17,13 +17,14 @@ use crate::{
 };
 
 tests![
-    a_silent_statement_is_shown_and_logged_with_its_blocker,
     a_real_lock_is_traced_to_its_session,
     a_run_that_hangs_before_its_load_is_shown,
     a_quiet_run_asks_for_no_blocker_and_tells_of_no_table,
+    status_lists_the_databases_that_need_attention;
+    slow:
+    a_silent_statement_is_shown_and_logged_with_its_blocker,
     each_command_waits_for_the_lock_as_long_as_it_is_told,
     busy_rounds_let_a_waiting_command_in,
-    status_lists_the_databases_that_need_attention,
 ];
 
 /// Waits until `status` shows a piece of work for which this holds, and returns all that it says of the run.

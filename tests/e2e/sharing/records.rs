@@ -12,7 +12,6 @@ use crate::{
 
 tests![
     two_jobs_with_long_lists_of_databases_share_a_table,
-    a_database_gets_its_column_while_another_fills_the_run,
     a_table_that_is_being_altered_holds_up_no_other,
     an_offline_build_fails_no_other_database,
     a_stale_plan_writes_no_row_and_is_made_again,
@@ -23,7 +22,9 @@ tests![
     a_lost_record_is_written_anew,
     a_damaged_record_fails_its_table_alone,
     a_job_that_gives_up_databases_leaves_none_behind,
-    a_database_that_comes_back_is_not_current_until_it_is_copied,
+    a_database_that_comes_back_is_not_current_until_it_is_copied;
+    slow:
+    a_database_gets_its_column_while_another_fills_the_run,
 ];
 
 /// Holds a target's lock as another job would, until the connection is dropped.

@@ -12,13 +12,14 @@ tests![
     a_users_index_is_neither_doubled_nor_dropped,
     a_wider_column_takes_its_indexes_along,
     jobs_that_share_a_table_do_not_fight_over_its_indexes,
-    a_cut_build_stays_owed_and_resumes,
     a_build_that_readers_hold_up_fails_nothing,
     storage_is_set_changed_and_taken_back,
     a_storage_that_nobody_states_is_left_alone,
     jobs_that_disagree_on_storage_leave_it_alone,
     an_index_covers_through_a_view_what_it_covers_in_the_source,
-    only_a_refused_build_is_left_to_the_user,
+    only_a_refused_build_is_left_to_the_user;
+    slow:
+    a_cut_build_stays_owed_and_resumes,
 ];
 
 const SOURCE: &str = "indexes = 'source'\n";

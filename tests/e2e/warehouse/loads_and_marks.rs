@@ -15,10 +15,11 @@ tests![
     all_of_it_is_switched_on_without_a_reload,
     what_cannot_be_right_is_refused,
     the_signal_stays_behind_a_failed_table,
-    a_consumer_sees_each_change_once_under_crashes,
     the_manuals_dimension_is_loaded,
     a_load_column_that_was_off_skips_no_row,
-    no_load_is_written_at_or_below_the_signal,
+    no_load_is_written_at_or_below_the_signal;
+    slow:
+    a_consumer_sees_each_change_once_under_crashes,
 ];
 
 pub const MODES: [&str; 5] = [

@@ -19,14 +19,15 @@ tests![
     a_view_follows_the_sources_columns,
     each_jobs_rows_follow_that_job,
     a_view_finds_its_job_by_a_constant_of_any_type,
-    a_job_that_always_runs_out_of_time_keeps_publishing,
     a_view_outlasts_constants_and_a_takeover,
     a_past_that_is_given_up_empties_the_view,
     what_cannot_be_published_is_refused,
     a_target_without_row_versions_is_refused,
     old_versions_go_but_none_that_a_view_shows,
     each_job_prunes_its_own_versions,
-    a_view_leaves_out_marks_in_a_column_that_a_neighbour_has_added,
+    a_view_leaves_out_marks_in_a_column_that_a_neighbour_has_added;
+    slow:
+    a_job_that_always_runs_out_of_time_keeps_publishing,
 ];
 
 const PUBLISH: &str = "history = 'history.*'\npublish = 'report.*'\n";
