@@ -21,7 +21,8 @@ impl Salt {
 }
 
 /// A range is summed in up to this many buckets, so that one changed row leaves the others unread.
-pub const BUCKETS: usize = 256;
+/// It is a prime, so that every byte of a sequential `uniqueidentifier` counts.
+pub const BUCKETS: usize = 251;
 
 /// [`framed`] adds up to this many bytes to a value: one that tells it from NULL, and four for its length.
 const FRAME_BYTES: u32 = 5;
@@ -135,9 +136,8 @@ fn numbers_of_key(mapping: &TableMapping, side: Side) -> Vec<String> {
     numbers
 }
 
-/// The modulus is a prime, so that every byte of a sequential `uniqueidentifier` counts.
 fn bucket_of(numbers: &[String]) -> String {
-    format!("ABS(({}) % 251)", numbers.iter().map(|number| format!("{number} % 251")).join(" + "))
+    format!("ABS(({}) % {BUCKETS})", numbers.iter().map(|number| format!("{number} % {BUCKETS}")).join(" + "))
 }
 
 fn hash_of_columns(columns: &[&ColumnMapping], side: Side) -> String {
