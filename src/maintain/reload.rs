@@ -33,7 +33,7 @@ async fn reload_database(job: &Job, servers: &Servers, tables: &[Pattern]) -> Re
     };
     let mended = |row: ControlRow| ControlRow {
         switched_off: row.switched_off && !is_taken_up(&row),
-        damage: row.damage.clone().filter(|_| !row.is_mendable),
+        damage: if row.is_mendable { None } else { row.damage.clone() },
         ..row
     };
     let mut survey = Survey::take_as_if(job, servers, tables, mended).await?;

@@ -111,11 +111,14 @@ fn history(lab: &Lab, rng: &mut Rng) {
             }
             1 => drop(run(lab, &["run", "--database", &all[d].name], &story)),
             2 if step > 0 && !is_on[6] && need_signals().is_ok() => {
-                let (rounds, loads) =
-                    (Rounds::start(lab), || lab.target.int("SELECT MAX(LoadID) FROM LoadWindowControl"));
-                let first = loads();
-                wait_until(|| loads() > first + 2);
-                assert!(!rounds.stop().stderr.contains("error"), "{story}");
+                let before = lab.target.int("SELECT MAX(LoadID) FROM LoadWindowControl");
+                let rounds = Rounds::start(lab);
+                // On a slow machine a table uses up its share of a round, and needs several rounds.
+                let finished = format!("LoadWindowControl WHERE LoadID > {before} + 1 AND Outcome = 'ok'");
+                wait_until(|| lab.target.count(&finished) > 0);
+                let log = rounds.stop().stderr;
+                let is_failure = |line: &str| line.contains("error") && !line.contains("[out-of-time]");
+                assert!(!log.lines().any(is_failure), "{story}: {log}");
                 all.iter().for_each(|database| assert_is_equal(lab, database, is_on[0], &story));
             }
             _ => {

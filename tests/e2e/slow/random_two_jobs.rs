@@ -10,7 +10,7 @@ use stagecopy_sandbox::Fault;
 
 use crate::lab::{Lab, Outcome, Output, for_seeds, sorted};
 
-tests![two_jobs_keep_the_three_promises];
+tests![two_jobs_keep_the_promises];
 
 const MODES: [&str; 7] = ["timestamp", "rowversion", "compare", "full", "append", "tail", "change_tracking"];
 /// Each is an expression for `V`: none, two of its type, and one of another.
@@ -144,7 +144,7 @@ impl Drop for World<'_> {
     }
 }
 
-fn two_jobs_keep_the_three_promises(lab: &Lab) -> Outcome {
+fn two_jobs_keep_the_promises(lab: &Lab) -> Outcome {
     for_seeds(lab, if lab.server.sandbox.is_some() { 12 } else { 2 }, history)
 }
 
