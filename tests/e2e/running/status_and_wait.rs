@@ -161,7 +161,10 @@ fn each_command_waits_for_the_lock_as_long_as_it_is_told(lab: &Lab) -> Outcome {
         lab.text(&waiting("2s")).exits(4).says(&["waiting up to 2s"]);
         if !by_default {
             assert!(!lab.text(command).exits(4).stderr.contains("waiting"));
-            lab.text(&["run", "--wait", "1h", "--max-time", &lab.time_limit(2.0).to_string()]).exits(4);
+            // Babelfish crashes after a few timeouts of `sp_getapplock` on one connection, so its wait has to be short.
+            let limit =
+                if lab.server.kind == Kind::Babelfish { "2s".to_owned() } else { lab.time_limit(2.0).to_string() };
+            lab.text(&["run", "--wait", "1h", "--max-time", &limit]).exits(4);
             lab.text(&["forget", "T"]).exits(1).says(&["[not-retired]"]);
         }
 
